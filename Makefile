@@ -1,0 +1,46 @@
+PYTHON ?= python3
+# Nodes may be as old as this, so their code is tested on it too.
+NODE_PYTHON ?= python3.9
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: demo test test-node test-system lint collection constraints
+
+demo: .venv/product
+	farfleet demo
+
+test: .venv/dev
+	pytest --numprocesses auto --dist worksteal
+
+test-node: .venv/dev
+	uv venv --quiet --clear --python $(NODE_PYTHON) build/node-python
+	uv pip install --quiet --python build/node-python pytest hypothesis nvidia-ml-py
+	build/node-python/bin/python -m pytest -p no:cacheprovider tests/node
+
+test-system: .venv/dev
+	for step in tests/system/setup/*.sh; do sh "$$step" || exit; done
+	pytest --numprocesses 2 --dist loadfile --override-ini addopts=--import-mode=importlib tests/system
+
+lint: .venv/dev
+	ruff check
+	ruff format --check
+	mypy
+	ansible-lint
+
+# ansible-galaxy leaves out linked folders, so it is given a copy.
+collection: .venv/product
+	rm -rf build/galaxy
+	mkdir -p build/galaxy
+	cp -RL collection build/galaxy/node
+	ansible-galaxy collection build --force --output-path dist build/galaxy/node
+
+constraints: .venv/dev
+	uv pip compile --quiet --universal --upgrade --extra dev --no-annotate --no-header pyproject.toml -o constraints.txt
+
+.venv/product: pyproject.toml constraints.txt
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/dev: .venv/product
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

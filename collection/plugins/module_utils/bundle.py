@@ -1,0 +1,66 @@
+"""The agent as files: module_utils and pynvml. A node keeps it, compiled, under its digest."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import tempfile
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from .bridge import AGENT_PACKAGE, AGENTS_DIR
+from .errors import Unsupported
+from .host import Host
+
+INSTALLED_AGENT = f"{AGENTS_DIR}/current"
+# A runner may still be working from an earlier one.
+KEPT_AGENTS = 5
+MAIN = f"import sys\nfrom {AGENT_PACKAGE}.agent import main\nsys.exit(main(sys.argv[1:]))\n"
+
+
+@cache
+def files() -> dict[str, bytes]:
+    package = Path(__file__).parent
+    pynvml = find_spec("pynvml")
+    if pynvml is None or pynvml.origin is None:
+        raise Unsupported("the controller has no pynvml to send to nodes", remedy="Run `pip install nvidia-ml-py`.")
+    sources = {f"{AGENT_PACKAGE}/{path.relative_to(package)}": path.read_bytes() for path in package.rglob("*.py")}
+    sources |= {"pynvml.py": Path(pynvml.origin).read_bytes(), "__main__.py": MAIN.encode()}
+    return dict(sorted(sources.items()))
+
+
+@cache
+def digest() -> str:
+    contents = b"\0".join(name.encode() + b"\0" + content for name, content in files().items())
+    return hashlib.sha256(contents).hexdigest()[:16]
+
+
+def install(host: Host) -> None:
+    """Make the running code the node's current agent. A kill leaves the earlier one current."""
+    host.require_writable()
+    current, home = host.path(INSTALLED_AGENT), host.path(f"{AGENTS_DIR}/{digest()}")
+    if home.is_dir() and current.resolve() == home.resolve():
+        return
+    home.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=home.parent, prefix=".") as scratch:
+        if not home.is_dir():
+            _compile(Path(scratch, "agent"), home).rename(home)
+        link = Path(scratch, "link")
+        link.symlink_to(home.name)
+        link.replace(current)
+    os.utime(home)
+    versions = sorted((path for path in home.parent.iterdir() if path != current), key=os.path.getmtime)
+    for outdated in versions[:-KEPT_AGENTS]:
+        shutil.rmtree(outdated)
+
+
+def _compile(draft: Path, home: Path) -> Path:
+    import compileall  # Slow to import, and needed once for each version.
+
+    for name, content in files().items():
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+        (draft / name).write_bytes(content)
+    compileall.compile_dir(draft, ddir=str(home), quiet=2)
+    return draft

@@ -1,0 +1,158 @@
+"""A node's files and programs, beneath FARFLEET_ROOT."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shlex
+import shutil
+import stat
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from .errors import FarfleetError, Locked, Unsupported
+
+LOCK_FILE = "/run/farfleet/converge.lock"
+COMMAND_TIMEOUT = 60.0
+LOCK_POLL = 0.1
+
+
+class ReadOnlyViolation(RuntimeError):
+    """A bug: something tried to change a node that was opened for a preview."""
+
+
+@dataclass(frozen=True)
+class Host:
+    """Paths given to its methods are as the node sees them, such as /etc/docker/daemon.json."""
+
+    root: Path
+    read_only: bool
+
+    @classmethod
+    def local(cls, *, read_only: bool) -> Host:
+        return cls(Path(os.environ.get("FARFLEET_ROOT") or "/"), read_only)
+
+    def path(self, node_path: str) -> Path:
+        return self.root / node_path.lstrip("/")
+
+    def read(self, node_path: str) -> str | None:
+        """Return a file's text with its own line endings, or None if there is no such file."""
+        try:
+            return self.path(node_path).read_bytes().decode("utf-8-sig")
+        except FileNotFoundError:
+            return None
+        except UnicodeDecodeError as error:
+            raise FarfleetError(
+                f"byte {error.start} is not UTF-8", where=node_path, remedy="Save the file as UTF-8."
+            ) from error
+
+    def write(self, node_path: str, text: str, *, mode: int = 0o644) -> None:
+        """Replace a file atomically. An existing file keeps its mode and owner, and a link its target."""
+        self.require_writable()
+        write_atomically(self.path(node_path), text.encode(), mode)
+
+    def remove(self, node_path: str) -> None:
+        self.require_writable()
+        self.path(node_path).unlink(missing_ok=True)
+
+    def has_program(self, name: str) -> bool:
+        return shutil.which(name) is not None
+
+    def query(
+        self, argv: Sequence[str], *, check: bool = True, timeout: float = COMMAND_TIMEOUT
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a program that changes nothing on the node."""
+        command = shlex.join(argv)
+        try:
+            done = subprocess.run(
+                argv,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=timeout,
+                env={**os.environ, "LC_ALL": "C"},
+            )
+        except FileNotFoundError as error:
+            raise Unsupported(f"`{argv[0]}` is not on PATH", remedy="Install it on the node.") from error
+        except subprocess.TimeoutExpired as error:
+            raise FarfleetError(
+                f"`{command}` did not finish in {timeout:g} s", remedy="Find out on the node what holds it up."
+            ) from error
+        if check and done.returncode:
+            raise FarfleetError(f"`{command}` exited with {done.returncode}: {(done.stderr or done.stdout).strip()}")
+        return done
+
+    def run(
+        self, argv: Sequence[str], *, check: bool = True, timeout: float = COMMAND_TIMEOUT
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a program that changes the node."""
+        self.require_writable()
+        return self.query(argv, check=check, timeout=timeout)
+
+    @contextmanager
+    def lock(self, timeout: float, node_path: str = LOCK_FILE) -> Iterator[None]:
+        """Keep other runs out. The kernel frees the lock if this process is killed."""
+        self.require_writable()
+        path = self.path(node_path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        deadline = time.monotonic() + timeout
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
+            while not _try_lock(file.fileno()):
+                if time.monotonic() >= deadline:
+                    raise Locked(
+                        f"another farfleet run (pid {path.read_text() or 'unknown'}) is changing this node",
+                        where=node_path,
+                        remedy="Let it finish, or raise `lock_timeout`.",
+                    )
+                time.sleep(LOCK_POLL)
+            file.truncate()
+            file.write(str(os.getpid()))
+            file.flush()
+            yield
+
+    def require_writable(self) -> None:
+        if self.read_only:
+            raise ReadOnlyViolation("a preview tried to change the node")
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o644) -> None:
+    """Leave either the old content or the new, whenever the process dies or the disk fills."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            # Only root may give a file away; for anyone else it becomes theirs.
+            with suppress(FileNotFoundError, PermissionError):
+                existing = path.stat()
+                mode = stat.S_IMODE(existing.st_mode)
+                os.fchown(descriptor, existing.st_uid, existing.st_gid)
+            os.fchmod(descriptor, mode)
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    except OSError as error:
+        error.filename = str(path)
+        raise
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

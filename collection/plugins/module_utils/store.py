@@ -1,0 +1,52 @@
+"""Versioned JSON documents that farfleet keeps on a node."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .errors import FarfleetError, Unsupported
+from .host import Host
+
+STATE_DIR = "/var/lib/farfleet"
+
+
+@dataclass(frozen=True)
+class StateFile:
+    name: str
+    version: int = 1
+    mode: int = 0o644
+
+    @property
+    def path(self) -> str:
+        return f"{STATE_DIR}/{self.name}.json"
+
+    def load(self, host: Host) -> dict[str, Any]:
+        """Return the document without its version; a missing one is empty."""
+        text = host.read(self.path)
+        if text is None:
+            return {}
+        try:
+            document: dict[str, Any] = json.loads(text)
+            version = int(document.pop("version"))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise FarfleetError(
+                f"this is not a farfleet state file ({error})",
+                where=self.path,
+                remedy="Restore it from a backup, or move it aside and run again.",
+            ) from error
+        if version > self.version:
+            raise Unsupported(
+                f"format version {version} comes from a newer farfleet", where=self.path, remedy="Upgrade farfleet."
+            )
+        return document
+
+    def save(self, host: Host, document: Mapping[str, Any]) -> None:
+        """Store the document; an empty one leaves no file."""
+        if document:
+            text = json.dumps({**document, "version": self.version}, indent=1, sort_keys=True)
+            host.write(self.path, text + "\n", mode=self.mode)
+        else:
+            host.remove(self.path)

@@ -1,0 +1,97 @@
+"""The inventory variables, and how each becomes a request to a node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ..module_utils.errors import FarfleetError
+from ..module_utils.mig.model import GpuModel
+from . import schemas
+from .documents import Document, Place
+
+# Options that say how to converge rather than what to.
+POLICY_OPTIONS = ("allow", "lock_timeout")
+
+
+@dataclass(frozen=True)
+class Context:
+    """One host's declaration of one concern, in its surroundings."""
+
+    host: str
+    # Another variable of this host, templated; None if it is unset.
+    variable: Callable[[str], Any]
+    # Looks a relative path up as Ansible's modules do; raises InvalidInput if there is no such file.
+    find_file: Callable[[str], Path]
+    # Describes a place inside the declaration, for an error's `where`.
+    locate: Callable[[Place], str]
+    # The host's GPUs by index, where they are declared. Offline checks skip what needs them otherwise.
+    gpus: tuple[GpuModel, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Concern:
+    """`name` is that of its schema and of its module in declarations/, which defines
+
+    faults(options, context), yielding what is wrong beyond the schema, with no GPU or network; and, where the
+    concern has a `node_module`, node_options(options, context), returning what that module is sent.
+    """
+
+    name: str
+    node_module: str | None = None
+
+    @property
+    def variable(self) -> str:
+        return f"farfleet_{self.name}"
+
+    def faults(self, options: Any, context: Context) -> list[FarfleetError]:
+        found = schemas.faults(self.name, options, context.locate)
+        if found:
+            return found
+        try:
+            deeper: Iterable[FarfleetError] = self._declaration().faults(options, context)
+            found += deeper
+        except FarfleetError as error:
+            found.append(error)
+        return found
+
+    def node_options(self, options: Mapping[str, Any], context: Context) -> dict[str, Any]:
+        schemas.require_none(self.faults(options, context))
+        own = {key: value for key, value in options.items() if key not in POLICY_OPTIONS}
+        prepared: dict[str, Any] = self._declaration().node_options(own, context)
+        return prepared
+
+    def _declaration(self) -> Any:
+        return import_module(f".declarations.{self.name}", __package__)
+
+
+# In the order in which site.yml converges them.
+CONCERNS = {
+    concern.name: concern
+    for concern in (
+        Concern("scheduler"),
+        Concern("cpusets", "cpuset"),
+        Concern("mig", "mig"),
+        Concern("runtime", "container_runtime"),
+        Concern("reconcile", "reconcile"),
+        Concern("mlu", "mlu_cards"),
+        Concern("labels"),
+    )
+}
+
+
+def policy_options(context: Context, *sources: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what Policy.parse reads. Opt-ins add up over `sources`."""
+    policy: dict[str, Any] = {"allow": []}
+    for source in sources:
+        given = {key: source[key] for key in POLICY_OPTIONS if source.get(key) is not None}
+        schemas.require_valid("policy", Document(given, "options"))
+        policy |= {**given, "allow": [*policy["allow"], *given.get("allow", ())]}
+    scheduler = context.variable("farfleet_scheduler")
+    if scheduler is not None:
+        schemas.require_valid("scheduler", Document(scheduler, "farfleet_scheduler"))
+        policy["scheduler"] = scheduler["name"]
+    return policy

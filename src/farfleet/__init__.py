@@ -1,0 +1,1 @@
+"""The farfleet command line and the simulated fleet."""

@@ -1,0 +1,42 @@
+"""The `farfleet` command."""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+
+import click
+
+from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, from_os_error
+
+# Each is `command` in the module of its name, imported when used: the solver and Ansible are slow to load.
+COMMANDS = ("demo", "init", "validate", "plan", "audit", "run", "profile", "status", "cancel", "export")
+
+
+class LazyCommands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f".{cmd_name}", __package__).command
+        return command
+
+
+@click.group(cls=LazyCommands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="farfleet")
+def cli() -> None:
+    """Converge accelerator nodes to a desired state kept in Git.
+
+    Exit status: 0 fine, 1 invalid input or failure, 2 usage, 3 drift.
+    """
+
+
+def main() -> None:
+    try:
+        cli(prog_name="farfleet")
+    except FarfleetError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {from_os_error(error)}")
