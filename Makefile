@@ -13,7 +13,7 @@ test: .venv/dev
 
 test-node: .venv/dev
 	uv venv --quiet --clear --python $(NODE_PYTHON) build/node-python
-	uv pip install --quiet --python build/node-python pytest hypothesis nvidia-ml-py
+	uv pip install --quiet --python build/node-python pytest hypothesis nvidia-ml-py tomlkit
 	build/node-python/bin/python -m pytest -p no:cacheprovider tests/node
 
 test-system: .venv/dev

@@ -1,4 +1,4 @@
-"""The agent as files: module_utils and pynvml. A node keeps it, compiled, under its digest."""
+"""The agent as files: module_utils and its libraries. A node keeps it, compiled, under its digest."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from .errors import Unsupported
 from .host import Host
 
 INSTALLED_AGENT = f"{AGENTS_DIR}/current"
+# Pure Python, and still made for Python 3.9.
+LIBRARIES = {"pynvml": "nvidia-ml-py", "tomlkit": "tomlkit"}
 # A runner may still be working from an earlier one.
 KEPT_AGENTS = 5
 MAIN = f"import sys\nfrom {AGENT_PACKAGE}.agent import main\nsys.exit(main(sys.argv[1:]))\n"
@@ -22,12 +24,16 @@ MAIN = f"import sys\nfrom {AGENT_PACKAGE}.agent import main\nsys.exit(main(sys.a
 
 @cache
 def files() -> dict[str, bytes]:
-    package = Path(__file__).parent
-    pynvml = find_spec("pynvml")
-    if pynvml is None or pynvml.origin is None:
-        raise Unsupported("the controller has no pynvml to send to nodes", remedy="Run `pip install nvidia-ml-py`.")
-    sources = {f"{AGENT_PACKAGE}/{path.relative_to(package)}": path.read_bytes() for path in package.rglob("*.py")}
-    sources |= {"pynvml.py": Path(pynvml.origin).read_bytes(), "__main__.py": MAIN.encode()}
+    sources = {"__main__.py": MAIN.encode(), **_package_files(Path(__file__).parent, AGENT_PACKAGE)}
+    for library, distribution in LIBRARIES.items():
+        spec = find_spec(library)
+        if spec is None or spec.origin is None:
+            raise Unsupported(
+                f"the controller has no {library} to send to nodes", remedy=f"Run `pip install {distribution}`."
+            )
+        origin = Path(spec.origin)
+        is_package = spec.submodule_search_locations is not None
+        sources |= _package_files(origin.parent, library) if is_package else {origin.name: origin.read_bytes()}
     return dict(sorted(sources.items()))
 
 
@@ -64,3 +70,7 @@ def _compile(draft: Path, home: Path) -> Path:
         (draft / name).write_bytes(content)
     compileall.compile_dir(draft, ddir=str(home), quiet=2)
     return draft
+
+
+def _package_files(folder: Path, name: str) -> dict[str, bytes]:
+    return {f"{name}/{path.relative_to(folder)}": path.read_bytes() for path in folder.rglob("*.py")}

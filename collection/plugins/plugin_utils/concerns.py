@@ -78,6 +78,7 @@ CONCERNS = {
         Concern("runtime", "container_runtime"),
         Concern("reconcile", "reconcile"),
         Concern("mlu", "mlu_cards"),
+        Concern("scheduler_config", "scheduler_config"),
         Concern("labels"),
     )
 }

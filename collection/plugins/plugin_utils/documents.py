@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -79,6 +80,8 @@ class Document:
     data: Any
     name: str
     text: str = ""
+    # Which of the file's documents this is.
+    position: int = 0
 
     def locate(self, place: Place) -> str:
         """Describe a place for an error, as `nightly.yml:12: tasks[3].seconds`."""
@@ -88,7 +91,8 @@ class Document:
 
     def line(self, place: Place) -> int:
         """Return the line of a place, or of as much of it as exists."""
-        node, line = self._root, 0
+        node = self._root
+        line = node.start_mark.line if node else 0
         for part in place:
             if isinstance(node, yaml.MappingNode):
                 found = next(((key, value) for key, value in node.value if key.value == str(part)), None)
@@ -104,7 +108,7 @@ class Document:
     @cached_property
     def _root(self) -> yaml.Node | None:
         try:
-            return next(yaml.compose_all(self.text, yaml.CSafeLoader), None)
+            return next(islice(yaml.compose_all(self.text, yaml.CSafeLoader), self.position, None), None)
         except yaml.YAMLError:  # A little JSON, such as a surrogate pair, is not YAML.
             return None
 
@@ -129,12 +133,21 @@ def read_text(path: Path) -> str:
 
 
 def read_document(path: Path, loader: type[_UniqueKeys] = PlainLoader) -> Document:
+    documents = [document for document in read_documents(path, loader) if document.data is not None]
+    if len(documents) > 1:
+        raise InvalidInput(
+            "a second YAML document starts here", where=documents[1].locate(()), remedy="Keep one document in the file."
+        )
+    return documents[0] if documents else Document(None, str(path))
+
+
+def read_documents(path: Path, loader: type[_UniqueKeys] = PlainLoader) -> list[Document]:
     text = read_text(path)
     try:
         if path.suffix.lower() == ".json":
-            return Document(json.loads(text, object_pairs_hook=_unique_pairs), str(path), text)
+            return [Document(json.loads(text, object_pairs_hook=_unique_pairs), str(path), text)]
         _require_within_limits(text)
-        return Document(yaml.load(text, loader), str(path), text)
+        return [Document(data, str(path), text, position) for position, data in enumerate(yaml.load_all(text, loader))]
     except json.JSONDecodeError as error:
         raise InvalidInput(error.msg, where=f"{path}:{error.lineno}", remedy="Correct the JSON there.") from error
     except yaml.MarkedYAMLError as error:
