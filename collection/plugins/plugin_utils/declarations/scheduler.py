@@ -1,0 +1,68 @@
+"""`farfleet_scheduler`: what starts work on a node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...module_utils.errors import FarfleetError, InvalidInput
+from .. import schemas
+from ..concerns import CONCERNS, Context
+from ..documents import Document
+
+KUBERNETES_KEYS = ("mig_strategy", "kubeconfig", "context", "restart_pods", "evict_unmanaged", "evict_local_data")
+COMMAND_KEYS = ("drain_command", "resume_command")
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    name: str
+    node_name: str
+    max_unavailable: int
+    drain_timeout: float
+    resume_timeout: float
+    restart_pods: tuple[str, ...]
+    evict_unmanaged: bool
+    evict_local_data: bool
+    drain_command: tuple[str, ...] = ()
+    resume_command: tuple[str, ...] = ()
+    mig_strategy: str | None = None
+    kubeconfig: str | None = None
+    context: str | None = None
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any], host: str) -> Scheduler:
+        """Fill in the schema's defaults. The options are valid."""
+        properties = schemas.load("scheduler")["properties"]
+        defaults = {key: rule["default"] for key, rule in properties.items() if "default" in rule}
+        fields: dict[str, Any] = {"node_name": host, **defaults, **options}
+        return cls(**fields | {key: tuple(value) for key, value in fields.items() if isinstance(value, list)})
+
+    @property
+    def is_kubernetes(self) -> bool:
+        return self.name == "kubernetes"
+
+
+def declared(context: Context) -> Scheduler | None:
+    """Return the host's scheduler, from the context of any of its concerns."""
+    concern = CONCERNS["scheduler"]
+    options = context.variable(concern.variable)
+    if options is None:
+        return None
+    own = Context(context.host, context.variable, context.find_file, Document(None, concern.variable).locate)
+    schemas.require_none(concern.faults(options, own))
+    return Scheduler.parse(options, context.host)
+
+
+def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetError]:
+    name = options["name"]
+    for key in COMMAND_KEYS if name == "kubernetes" else KUBERNETES_KEYS:
+        if key in options:
+            yield InvalidInput(f"this does not apply to {name}", where=context.locate([key]), remedy="Remove it.")
+    for given, partner in (COMMAND_KEYS, COMMAND_KEYS[::-1]):
+        if name != "kubernetes" and given in options and partner not in options:
+            yield InvalidInput(f"{partner} is missing", where=context.locate([given]), remedy="Give both or neither.")
+    if "\n" in options.get("kubeconfig", ""):
+        remedy = "Give the file's path, not its contents."
+        yield InvalidInput("this is not a path", where=context.locate(["kubeconfig"]), remedy=remedy)

@@ -1,0 +1,171 @@
+"""A real kube-apiserver, etcd and controller-manager on loopback, with a pretend scheduler and kubelet."""
+
+import json
+import secrets
+import socket
+import subprocess
+import threading
+from collections import Counter
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError
+from ansible_collections.farfleet.node.plugins.plugin_utils.kubernetes.client import (
+    Cluster,
+    Rejected,
+    is_ready,
+    wait_for,
+)
+
+PROGRAMS = Path(__file__).parents[2] / "build/kubernetes/bin"
+CONTROLLERS = "daemonset,replicaset,disruption,garbagecollector,serviceaccount,namespace"
+START_TIMEOUT = 180
+# `nobody` has no rights until a test binds a role to it.
+USERS = {"admin": "system:masters", "nobody": "visitors"}
+
+
+def free_ports(count):
+    with ExitStack() as sockets:
+        return [sockets.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def write_kubeconfig(path, server, token, authority=None):
+    cluster = {"server": server} | ({"certificate-authority": str(authority)} if authority else {})
+    document = {
+        "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": {"token": token}}],
+    }
+    path.write_text(json.dumps(document))
+    return path
+
+
+def pod_path(pod):
+    return "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
+
+
+class KubernetesCluster:
+    """`kubeconfig` and `api` are the administrator's. A test may replace `pod_starts` and `pod_stops`."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.tokens = {user: secrets.token_hex(16) for user in USERS}
+        self.kubeconfig = folder / "admin.kubeconfig"
+        # Whether a pod becomes Ready, and whether a deleted one goes away.
+        self.pod_starts = self.pod_stops = lambda pod: True
+
+    def add_node(self, name, labels=None):
+        ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+        metadata = {"name": name, "labels": {"kubernetes.io/hostname": name, **(labels or {})}}
+        self.api.create("/api/v1/nodes", {"metadata": metadata, "status": ready})
+
+    def node(self, name):
+        return self.api.get(f"/api/v1/nodes/{name}")
+
+    def pods(self, **query):
+        return self.api.items("/api/v1/pods", **query)
+
+    def wait_until(self, condition, timeout=90):
+        assert not wait_for(lambda: [] if condition() else ["not yet"], timeout), "the cluster never got there"
+
+    def reset(self):
+        """Remove nodes, workloads and budgets, for the next test."""
+        self.pod_starts = self.pod_stops = lambda pod: True
+        for group, plural in (("apps", "daemonsets"), ("apps", "replicasets"), ("policy", "poddisruptionbudgets")):
+            for thing in self.api.items(f"/apis/{group}/v1/{plural}"):
+                self.api.delete(
+                    "/apis/{}/v1/namespaces/{namespace}/{}/{name}".format(group, plural, **thing["metadata"])
+                )
+        self.api.delete("/api/v1/nodes")
+
+        def no_pods_left():
+            return not [self.api.delete(pod_path(pod), {"gracePeriodSeconds": 0}) for pod in self.pods()]
+
+        self.wait_until(no_pods_left)
+
+    def start(self, stack):
+        folder = self.folder
+        etcd, peer, secure = (f"127.0.0.1:{port}" for port in free_ports(3))
+        subprocess.run(["openssl", "genrsa", "-out", folder / "accounts.key", "2048"], check=True, capture_output=True)
+        (folder / "tokens.csv").write_text("".join(f"{self.tokens[u]},{u},{u},{USERS[u]}\n" for u in USERS))
+        for user, token in self.tokens.items():
+            write_kubeconfig(folder / f"{user}.kubeconfig", f"https://{secure}", token, folder / "certs/apiserver.crt")
+        self._spawn(
+            stack,
+            f"etcd --data-dir=etcd --listen-client-urls=http://{etcd} --advertise-client-urls=http://{etcd}"
+            f" --listen-peer-urls=http://{peer}",
+        )
+        self._spawn(
+            stack,
+            f"kube-apiserver --etcd-servers=http://{etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1"
+            f" --endpoint-reconciler-type=none --secure-port={secure.split(':')[1]} --cert-dir=certs"
+            " --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged"
+            " --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key"
+            " --service-account-issuer=https://localhost --service-cluster-ip-range=10.96.0.0/24"
+            " --disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        )
+        self.wait_until(self._is_up, START_TIMEOUT)
+        self._spawn(
+            stack,
+            f"kube-controller-manager --kubeconfig={self.kubeconfig.name} --leader-elect=false --secure-port=0"
+            f" --controllers={CONTROLLERS}",
+        )
+        stopping = threading.Event()
+        kubelets = threading.Thread(target=self._pretend, args=[stopping], daemon=True)
+        kubelets.start()
+        stack.callback(kubelets.join)
+        stack.callback(stopping.set)
+
+    def _spawn(self, stack, command):
+        program, *arguments = command.split()
+        assert (PROGRAMS / program).exists(), "run tests/system/setup/kubernetes.sh"
+        with (self.folder / f"{program}.log").open("w") as log:
+            process = subprocess.Popen([PROGRAMS / program, *arguments], cwd=self.folder, stdout=log, stderr=log)
+        stack.callback(process.wait)
+        stack.callback(process.kill)
+
+    def _is_up(self):
+        with suppress(FarfleetError):
+            self.api = Cluster(str(self.kubeconfig)).connect()
+            return all(self.api.get(f"/api/v1/namespaces/{name}") for name in ("default", "kube-system"))
+
+    def _pretend(self, stopping):
+        while not stopping.wait(0.2):
+            pods = self.pods()
+            load = Counter(pod["spec"].get("nodeName") for pod in pods)
+            for pod in pods:
+                # The pod may have gone since it was listed.
+                with suppress(Rejected):
+                    self._advance(pod, load)
+
+    def _advance(self, pod, load):
+        if pod["metadata"].get("deletionTimestamp"):
+            if self.pod_stops(pod):
+                options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
+                self.api.delete(pod_path(pod), options)
+        elif not pod["spec"].get("nodeName"):
+            if node := min(self._nodes_for(pod), key=load.__getitem__, default=None):
+                binding = {"metadata": {"name": pod["metadata"]["name"]}, "target": {"kind": "Node", "name": node}}
+                self.api.create(f"{pod_path(pod)}/binding", binding)
+                load[node] += 1
+        elif pod["status"]["phase"] in ("Pending", "Running") and not is_ready(pod) and self.pod_starts(pod):
+            status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+            self.api.patch(f"{pod_path(pod)}/status", {"status": status})
+
+    def _nodes_for(self, pod):
+        # The DaemonSet controller names each pod's node, and its pods tolerate a cordon.
+        with suppress(KeyError):
+            required = pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+            return required["nodeSelectorTerms"][0]["matchFields"][0]["values"]
+        selector = ",".join(f"{key}={value}" for key, value in pod["spec"].get("nodeSelector", {}).items())
+        nodes = self.api.items("/api/v1/nodes", labelSelector=selector, fieldSelector="spec.unschedulable=false")
+        return [node["metadata"]["name"] for node in nodes]
+
+
+@contextmanager
+def running_cluster(folder):
+    with ExitStack() as stack:
+        cluster = KubernetesCluster(folder)
+        cluster.start(stack)
+        yield cluster
