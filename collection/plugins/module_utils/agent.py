@@ -37,6 +37,7 @@ REQUESTS = {
 # main(arguments) -> an exit status.
 ENTRY_POINTS = {
     "boot": ".boot.restore",
+    "resume": ".pause",
     "runner": ".runner.main",
 }
 

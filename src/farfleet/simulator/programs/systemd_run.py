@@ -1,0 +1,25 @@
+"""Stands in for systemd-run: starts a command that outlives its caller."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from .. import systemd
+
+
+def main(argv: list[str], root: Path) -> int:
+    parser = argparse.ArgumentParser(prog="systemd-run")
+    parser.add_argument("command", nargs="+")
+    for flag in ("--quiet", "--collect", "--no-block"):
+        parser.add_argument(flag, action="store_true")
+    for option in ("--description", "--unit", "--slice", "--property", "--setenv"):
+        parser.add_argument(option, action="append", default=[])
+    options = parser.parse_args(argv)
+    if systemd.take_fault(root, "run", ""):
+        print("Failed to start transient service unit.", file=sys.stderr)
+        return 1
+    environment = dict(setting.split("=", 1) for setting in options.setenv)
+    systemd.spawn(root, [word.replace("$$", "$") for word in options.command], environment)
+    return 0
