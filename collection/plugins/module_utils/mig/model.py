@@ -30,6 +30,9 @@ class Profile:
         """False for +me, -me, +gfx and the like."""
         return self.name.endswith("gb")
 
+    def device_name(self, compute_slices: int) -> str:
+        return self.name if compute_slices == self.compute_slices else f"{compute_slices}c.{self.name}"
+
 
 @dataclass(frozen=True)
 class GpuModel:
@@ -59,6 +62,28 @@ class Placement:
         """The memory slices that it holds."""
         return range(self.start, self.start + self.profile.memory_slices)
 
+    @property
+    def identity(self) -> tuple[int, int]:
+        """What to compare: a profile's name and memory vary with the driver."""
+        return self.profile.enum, self.start
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A GPU instance as it is wanted, with the compute slices of each device in it, largest first."""
+
+    placement: Placement
+    sizes: tuple[int, ...]
+
+    @classmethod
+    def whole(cls, placement: Placement) -> Partition:
+        return cls(placement, (placement.profile.compute_slices,))
+
+    @property
+    def names(self) -> list[str]:
+        """Its devices as `placements` spells them."""
+        return [f"{self.placement.profile.device_name(size)}@{self.placement.start}" for size in self.sizes]
+
 
 @dataclass(frozen=True)
 class Process:
@@ -75,10 +100,13 @@ class MigDevice:
 
     # The GPU instance's profile name, or one such as 1c.3g.20gb where it is split.
     name: str
-    id: int
+    # In a preview, a device that is yet to be made has neither id nor UUID.
+    id: int | None
     compute_slices: int
-    uuid: str
+    uuid: str | None
     processes: tuple[Process, ...] = ()
+    # Its first compute slice within a split instance, where the driver tells.
+    start: int | None = None
 
 
 @dataclass(frozen=True)
@@ -86,8 +114,14 @@ class Instance:
     """A GPU instance that stands on a card."""
 
     placement: Placement
-    id: int
+    id: int | None
     devices: tuple[MigDevice, ...]
+    # The compute slices that a device of a split instance may take, where the driver tells.
+    device_spans: tuple[range, ...] = ()
+
+    @property
+    def partition(self) -> Partition:
+        return Partition(self.placement, tuple(sorted((each.compute_slices for each in self.devices), reverse=True)))
 
 
 @dataclass(frozen=True)
@@ -108,3 +142,27 @@ class Gpu:
     instances: tuple[Instance, ...] = ()
     # Processes on the whole card, while MIG is off.
     processes: tuple[Process, ...] = ()
+    # Ampere changes its MIG mode only through a reset.
+    resets_for_mode: bool = False
+    passthrough: bool = False
+
+    def __str__(self) -> str:
+        return f"GPU {self.index}"
+
+    @property
+    def devices(self) -> tuple[MigDevice, ...]:
+        return tuple(device for instance in self.instances for device in instance.devices)
+
+    @property
+    def all_processes(self) -> tuple[Process, ...]:
+        return self.processes + tuple(process for device in self.devices for process in device.processes)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A node's GPUs at one moment."""
+
+    driver_version: str
+    gpus: tuple[Gpu, ...]
+    # The indices of cards that have fallen off the bus or otherwise do not answer, with the driver's reason.
+    lost: tuple[tuple[int, str], ...] = ()
