@@ -14,6 +14,7 @@ PARTS = {
     "cpuset": "..cpuset.concern",
     "mig": "..mig.concern",
     "container_runtime": "..runtime.concern",
+    "mlu_cards": "..mlu.concern",
 }
 
 
