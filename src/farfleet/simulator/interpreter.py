@@ -1,0 +1,71 @@
+"""A node's Python and PATH. The node's folder is a virtual environment without pip, and its bin/ is the PATH."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import sys
+from functools import cache
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+# Nothing here manages services, containers, modules or power.
+BASICS = """
+    awk basename bash cat chmod cp cut date dd dirname echo env false find git grep head id ln ls mkdir mktemp mv nohup
+    printenv printf pwd readlink rm rmdir sed seq setsid sh sleep sort stat tail tee test timeout touch tr true uname wc
+"""
+
+
+def create(folder: Path, root: Path, base: str | None) -> None:
+    executable, version = _describe(base or sys.executable)
+    packages = folder / "lib" / f"python{version}" / "site-packages"
+    # Only the simulator is linked in: its neighbours may include pynvml, which nodes must not have.
+    (packages / "farfleet").mkdir(parents=True)
+    (packages / "farfleet/simulator").symlink_to(PACKAGE)
+    (packages / "farfleet_simulated_node.py").symlink_to(PACKAGE / "startup.py")
+    start = f"import farfleet_simulated_node; farfleet_simulated_node.start({str(folder)!a}, {str(root)!a})\n"
+    (packages / "farfleet_simulated_node.pth").write_text(start)
+    home = f"home = {os.path.dirname(executable)}\ninclude-system-site-packages = false\n"
+    (folder / "pyvenv.cfg").write_text(home, encoding="utf-8")
+    (folder / "bin").mkdir()
+    links = {"python": executable} if root == Path("/") else {"python": executable, "python3": executable, **_basics()}
+    for name, target in links.items():
+        os.symlink(target, f"{folder}/bin/{name}")
+
+
+def program_module(name: str) -> str:
+    return f"programs.{name.replace('-', '_')}"
+
+
+def add_program(folder: Path, name: str) -> None:
+    source = PACKAGE / f"{program_module(name).replace('.', '/')}.py"
+    if not source.is_file():
+        raise ValueError(f"there is no stand-in for {name!r}: {source} is missing")
+    code = "import sys; from farfleet.simulator.programs import run; sys.exit(run(sys.argv[1], sys.argv[2:]))"
+    launcher = folder / "bin" / name
+    # It may be a link to a real program, which must not be written through.
+    launcher.unlink(missing_ok=True)
+    command = shlex.join([str(folder / "bin/python"), "-I", "-c", code, name])
+    launcher.write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
+    launcher.chmod(0o755)
+
+
+@cache
+def _basics() -> dict[str, str]:
+    """Looked up in the system's folders too, as PATH may be another node's."""
+    path = os.pathsep.join((os.defpath, os.environ.get("PATH", "")))
+    found = {name: shutil.which(name, path=path) for name in BASICS.split()}
+    return {name: os.path.realpath(target) for name, target in found.items() if target}
+
+
+@cache
+def _describe(python: str) -> tuple[str, str]:
+    """The real executable behind an interpreter, and its version."""
+    if python == sys.executable:
+        return os.path.realpath(python), f"{sys.version_info[0]}.{sys.version_info[1]}"
+    import subprocess  # Slow to import, and stand-in programs seldom need it.
+
+    code = "import sys; print('%d.%d' % sys.version_info[:2], sys.executable, end='')"
+    version, _, executable = subprocess.check_output([python, "-I", "-c", code], text=True).partition(" ")
+    return os.path.realpath(executable), version

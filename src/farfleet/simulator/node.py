@@ -1,0 +1,366 @@
+"""A simulated node, as tests and the demo drive it."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import driver, faults, interpreter, layouts, machine, processes, setup, startup
+from .codes import Code
+from .setup import GpuSpec
+from .state import Fault, Gpu, Process, State, Store, is_real_host, next_serial
+
+
+class Call(NamedTuple):
+    """An attempt to change the node. `result` is an NVML code's name, such as SUCCESS or IN_USE, or KILLED."""
+
+    function: str
+    gpu: int | None
+    target: str
+    result: str
+
+
+class MigDevice(NamedTuple):
+    name: str
+    placement: str
+    uuid: str
+    gpu_instance_id: int
+    compute_instance_id: int
+
+
+class SimulatedNode:
+    """Opens the node kept in `folder`. Its methods bypass NVML: they are not logged, and no fault strikes them."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).absolute()
+        self.store = Store(self.folder)
+        self.root = Path(self.store.read()["root"])
+        self.python = self.folder / "bin/python"
+
+    @classmethod
+    def create(
+        cls,
+        folder: str | Path,
+        gpus: Sequence[str | GpuSpec] = (),
+        programs: Iterable[str] = (),
+        *,
+        numa_nodes: int = 2,
+        cores: int = 8,
+        threads: int = 2,
+        base_python: str | Path | None = None,
+        real_host: bool = False,
+        seed: str | None = None,
+        **options: Any,
+    ) -> SimulatedNode:
+        """Make a node in a new or empty folder. `cores` counts those of one NUMA node; for `options` see Options.
+
+        On a `real_host`, such as a virtual machine, only NVML and nvidia-smi are stood in: the root is `/`.
+        """
+        folder = Path(folder).absolute()
+        if folder.exists() and any(folder.iterdir()):
+            raise FileExistsError(f"{folder} is not empty; open a node with SimulatedNode(folder)")
+        root = Path("/") if real_host else folder / "root"
+        cpus = [list(range(os.cpu_count() or 1))] if real_host else setup.numa_cpus(numa_nodes, cores, threads)
+        state = setup.first_state(root, seed or str(folder), gpus, cpus, options)
+        interpreter.create(folder, root, str(base_python) if base_python else None)
+        if not real_host:
+            machine.write_hardware_files(state, threads)
+        machine.load_boot_modules(state)
+        own = [] if real_host else ["modprobe", "rmmod", "reboot"]
+        if state["options"]["driver"] != "no_library":
+            own.append("nvidia-smi")
+        for name in dict.fromkeys((*own, *programs)):
+            interpreter.add_program(folder, name)
+            state["boot_hooks"].append(interpreter.program_module(name))
+        Store(folder).write(state)
+        return cls(folder)
+
+    @classmethod
+    def at(cls, root: Path) -> SimulatedNode:
+        """The node whose root a stand-in program was given."""
+        return cls(sys.prefix if root == Path("/") else root.parent)
+
+    def path(self, node_path: str) -> Path:
+        return self.root / node_path.lstrip("/")
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """What the node's processes have set."""
+        search_path = startup.search_path(str(self.folder), str(self.root), os.environ.get("PATH", os.defpath))
+        return {"FARFLEET_ROOT": str(self.root), "PATH": search_path}
+
+    @contextmanager
+    def activate(self) -> Iterator[SimulatedNode]:
+        """Make this process one of the node's until the block ends."""
+        from .nvml.library import install  # Imports ctypes, which stand-in programs do without.
+
+        with ExitStack() as stack:
+            for name, value in self.environment.items():
+                stack.callback(_set_variable, name, os.environ.get(name))
+                _set_variable(name, value)
+            stack.callback(_swap_pynvml_library, *_swap_pynvml_library(None, {}, 0))
+            stack.callback(install(self.folder))
+            yield self
+
+    def configure(self, **options: Any) -> None:
+        with self.store.edit() as state:
+            state["options"] = setup.with_options(state["options"], options)
+            if "driver" in options:
+                machine.load_boot_modules(state)
+            machine.write_driver_files(state)
+
+    def add_program(self, name: str) -> None:
+        interpreter.add_program(self.folder, name)
+        self.add_boot_hook(interpreter.program_module(name))
+
+    def remove_program(self, name: str) -> None:
+        (self.folder / "bin" / name).unlink()
+        with self.store.edit() as state:
+            state["boot_hooks"] = [hook for hook in state["boot_hooks"] if hook != interpreter.program_module(name)]
+
+    # Cards
+
+    def _gpu(self, index: int) -> Gpu:
+        machine.notice_reboot(self.store)
+        return self.store.read()["gpus"][index]
+
+    @property
+    def models(self) -> list[str]:
+        return [gpu["model"] for gpu in self.store.read()["gpus"]]
+
+    def gpu_uuid(self, gpu: int = 0) -> str:
+        return self._gpu(gpu)["uuid"]
+
+    def pci_address(self, gpu: int = 0) -> str:
+        return self._gpu(gpu)["pci_address"]
+
+    def minor(self, gpu: int = 0) -> int:
+        return self._gpu(gpu)["minor"]
+
+    def mode(self, gpu: int = 0) -> tuple[bool, bool]:
+        """MIG mode: current and pending."""
+        card = self._gpu(gpu)
+        return bool(card["mode"]), bool(card["pending"])
+
+    def set_mode(self, gpu: int, current: bool, pending: bool | None = None) -> None:
+        with self.store.edit() as state:
+            card = state["gpus"][gpu]
+            driver.require_mig_support(card)
+            card["mode"], card["pending"] = int(current), int(current if pending is None else pending)
+            if not current:
+                card["instances"] = []
+            _end_stranded_work(state, card)
+
+    def layout(self, gpu: int = 0) -> list[str]:
+        """Such as ["4g.40gb@0", "3g.40gb@4:2c,1c"], from the lowest start."""
+        card = self._gpu(gpu)
+        return [layouts.describe(card, each) for each in sorted(card["instances"], key=lambda each: each["start"])]
+
+    def set_layout(self, gpu: int, layout: Iterable[str]) -> None:
+        """Turn MIG on and leave exactly these instances. Those that go take their processes with them."""
+        with self.store.edit() as state:
+            layouts.build(state, state["gpus"][gpu], layout)
+            _end_stranded_work(state, state["gpus"][gpu])
+
+    def devices(self, gpu: int = 0) -> list[MigDevice]:
+        """In the order of their MIG indices."""
+        card, found = self._gpu(gpu), []
+        for instance, compute in driver.mig_devices(card):
+            profile = driver.profile_of(card, instance)
+            name = profile.device_name(compute["profile"], profile.name)
+            placement = driver.placement_name(card, instance)
+            found.append(MigDevice(name, placement, compute["uuid"], instance["id"], compute["id"]))
+        return found
+
+    def uuids(self, gpu: int = 0) -> dict[str, str]:
+        """MIG UUIDs by placement. In a split instance the key ends in the compute instance's id: 3g.40gb@4/1."""
+        whole = self.layout(gpu)
+        return {
+            each.placement if each.placement in whole else f"{each.placement}/{each.compute_instance_id}": each.uuid
+            for each in self.devices(gpu)
+        }
+
+    def lose(self, gpu: int) -> None:
+        """Let a card fall off the bus, until the next reboot."""
+        with self.store.edit() as state:
+            state["gpus"][gpu]["lost"] = True
+
+    # Work
+
+    def occupy(
+        self,
+        gpu: int,
+        device: str | None = None,
+        *,
+        name: str = "python3",
+        pid: int | None = None,
+        graphics: bool = False,
+    ) -> int:
+        """Start work on a MIG device (a key of `uuids`, or a UUID), or on a card with MIG off. Return its pid.
+
+        Given the `pid` of a real process, the work lasts as long as that does.
+        """
+        choices = self.uuids(gpu) if self.mode(gpu)[0] else {"": self.gpu_uuid(gpu)}
+        uuid = choices.get(device or "", device)
+        if uuid is None or uuid not in choices.values():
+            raise ValueError(f"GPU {gpu} has no device {device!r}; its MIG devices are {list(self.uuids(gpu))}")
+        started = processes.start_time(pid) if pid else None
+        if pid and started is None:
+            raise ProcessLookupError(f"no real process has pid {pid}; leave `pid` out for a pretend one")
+        return self._add_process(
+            gpu,
+            Process(
+                pid=pid or 0,
+                name=name,
+                kind="graphics" if graphics else "compute",
+                uuid=uuid,
+                started=started,
+                service=None,
+            ),
+        )
+
+    def hold(self, gpu: int, name: str = "nv-hostengine", *, service: str | None = None) -> int:
+        """Add a client that NVML does not list, and that blocks a mode change and a reset. Return its pid.
+
+        With `service`, it holds the card only while that unit is active.
+        """
+        client = Process(pid=0, name=name, kind="client", uuid=self.gpu_uuid(gpu), started=None, service=service)
+        return self._add_process(gpu, client)
+
+    def _add_process(self, gpu: int, process: Process) -> int:
+        with self.store.edit() as state:
+            process["pid"] = process["pid"] or processes.FIRST_PRETEND_PID + next_serial(state)
+            state["gpus"][gpu]["processes"].append(process)
+            processes.publish(state, state["gpus"][gpu], process)
+            processes.follow_services(state)
+        return process["pid"]
+
+    def release(self, pid: int | None = None) -> None:
+        """Take one process or client off the cards, or all of them. No real process is signalled."""
+        with self.store.edit() as state:
+            for card in state["gpus"]:
+                processes.remove(state, card, lambda process: pid in (None, process["pid"]))
+
+    def pids(self, gpu: int = 0) -> list[int]:
+        card = self._gpu(gpu)
+        return [process["pid"] for process in processes.on(self.store.read(), card)]
+
+    def set_service_active(self, unit: str, active: bool = True) -> None:
+        """For nodes without the systemctl stand-in, which keeps the same markers."""
+        marker = self.path(f"/run/simulator/active/{unit}")
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        if active:
+            marker.touch()
+        else:
+            marker.unlink(missing_ok=True)
+        processes.follow_services(self.store.read())
+
+    # Faults and calls
+
+    def inject(
+        self,
+        outcome: str | int,
+        *,
+        call: str | None = None,
+        nth: int = 1,
+        times: int | None = 1,
+        gpu: int | None = None,
+        after: bool = False,
+        while_active: str | None = None,
+    ) -> None:
+        """Make calls fail with an NVML code ("IN_USE", 19), or end their process with SIGKILL ("KILL").
+
+        The fault strikes the `nth` mutating call from now, or the nth call of any kind whose name contains `call`,
+        and `times` in a row (None: for ever). With `after`, the call takes effect first. With `while_active`,
+        it strikes whenever that service is active.
+        """
+        from .nvml.library import FUNCTIONS
+
+        if call and not any(call in function for function in (*FUNCTIONS, *faults.PROGRAM_CALLS)):
+            raise ValueError(f"no simulated call has {call!r} in its name")
+        if nth < 1 or (times is not None and times < 1):
+            raise ValueError("`nth` and `times` count from 1")
+        code = None if outcome == "KILL" else (Code[outcome] if isinstance(outcome, str) else Code(outcome)).value
+        times = None if while_active else times
+        fault = Fault(code=code, call=call, gpu=gpu, skip=nth - 1, times=times, after=after, while_active=while_active)
+        with self.store.edit() as state:
+            state["faults"].append(fault)
+
+    def clear_faults(self) -> None:
+        with self.store.edit() as state:
+            state["faults"] = []
+
+    def calls(self) -> list[Call]:
+        """Every attempt to change a card, a kernel module or the power, oldest first."""
+        log = self.folder / faults.LOG
+        return [Call(*json.loads(line)) for line in log.read_text().splitlines()] if log.exists() else []
+
+    def clear_calls(self) -> None:
+        (self.folder / faults.LOG).unlink(missing_ok=True)
+
+    # Kernel
+
+    @property
+    def modules(self) -> list[str]:
+        return list(self.store.read()["modules"])
+
+    def load_module(self, name: str) -> None:
+        """Load an NVIDIA kernel module, now and at every boot."""
+        with self.store.edit() as state:
+            machine.load_module(state, name)
+            state["boot_modules"] = list(state["modules"])
+
+    @property
+    def boots(self) -> int:
+        """How often the node has rebooted."""
+        return self.store.read()["boots"]
+
+    def add_boot_hook(self, module: str) -> None:
+        """Have `reboot` call `power_off(root)` and `boot(root)`, where defined, of a module of this package."""
+        with self.store.edit() as state:
+            state["boot_hooks"] = list(dict.fromkeys((*state["boot_hooks"], module)))
+
+    def reboot(self) -> None:
+        """Lose instances, processes and /run, and come up with a new boot id."""
+        if is_real_host(self.store.read()):
+            raise RuntimeError("this node is a real host: reboot the host itself, and its cards will follow")
+        with self.activate():
+            self._call_hooks("power_off")
+            with self.store.edit() as state:
+                machine.power_cycle(state)
+            self._call_hooks("boot")
+
+    def _call_hooks(self, event: str) -> None:
+        for name in self.store.read()["boot_hooks"]:
+            hook = getattr(import_module(f"{__package__}.{name}"), event, None)
+            if hook:
+                hook(self.root)
+
+
+def _end_stranded_work(state: State, gpu: Gpu) -> None:
+    usable = processes.usable_devices(gpu)
+    processes.remove(state, gpu, lambda process: process["kind"] != "client" and process["uuid"] not in usable)
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+
+
+def _swap_pynvml_library(*replacement: Any) -> tuple[Any, ...]:
+    """pynvml keeps its library for the life of the process. Replace what it remembers, and return that."""
+    names = ("nvmlLib", "_nvmlGetFunctionPointer_cache", "_nvmlLib_refcount")
+    if "pynvml" not in sys.modules:
+        return None, {}, 0
+    memory = vars(sys.modules["pynvml"])
+    earlier = tuple(memory[name] for name in names)
+    memory.update(zip(names, replacement))
+    return earlier
