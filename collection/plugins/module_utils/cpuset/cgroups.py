@@ -38,7 +38,7 @@ def version(host: Host) -> int | None:
     """Return the version of the hierarchy that systemd manages. A hybrid one counts as 1."""
     if host.path(f"{CGROUP_DIR}/cgroup.controllers").exists():
         return 2
-    return 1 if any(host.path(CGROUP_DIR).glob("*/")) else None
+    return 1 if any(host.path(CGROUP_DIR).glob("*")) else None
 
 
 def require_cpuset_controller(host: Host) -> None:
@@ -71,7 +71,7 @@ def read_cgroup(host: Host, name: str) -> Cgroup | None:
 
 
 def top_level(host: Host) -> dict[str, Cgroup]:
-    names = sorted(path.name for path in host.path(CGROUP_DIR).iterdir() if path.is_dir())
+    names = sorted(path.parent.name for path in host.path(CGROUP_DIR).glob("*/cpuset.cpus"))
     return {name: cgroup for name in names if (cgroup := read_cgroup(host, name))}
 
 

@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from .. import systemd
+from .. import cgroups, systemd
 
 JOBS = {
     "start": (systemd.start,),
@@ -20,7 +20,7 @@ QUERIES = {"is-active": ("ActiveState", "active", 3), "is-enabled": ("UnitFileSt
 
 def main(argv: list[str], root: Path) -> int:
     parser = argparse.ArgumentParser(prog="systemctl")
-    parser.add_argument("verb", choices=[*JOBS, *QUERIES, "show", "daemon-reload", "reset-failed"])
+    parser.add_argument("verb", choices=[*JOBS, *QUERIES, "show", "daemon-reload", "reset-failed", "set-property"])
     parser.add_argument("units", nargs="*")
     parser.add_argument("-p", "--property", action="append", default=[])
     for flag in ("--no-block", "--quiet"):
@@ -29,6 +29,8 @@ def main(argv: list[str], root: Path) -> int:
     if not (root / "run/systemd/system").is_dir():
         print("System has not been booted with systemd as init system (PID 1). Can't operate.", file=sys.stderr)
         return 1
+    if options.verb == "set-property":
+        options.units, options.assignments = options.units[:1], options.units[1:]
     status = 0
     for position, unit in enumerate([systemd.full_name(name) for name in options.units] or [""]):
         systemd.log_call(root, f"{options.verb} {unit}")
@@ -59,6 +61,8 @@ def _serve(root: Path, options: argparse.Namespace, unit: str) -> int:
                 print(*(f"{name}={value}" for value in values.split("\n")), sep="\n")
     elif options.verb == "daemon-reload":
         systemd.notify(root, "daemon-reload")
+    elif options.verb == "set-property":
+        cgroups.set_property(root, unit, options.assignments)
     elif options.verb == "reset-failed":
         (root / systemd.FAILED_DIR / unit).unlink(missing_ok=True)
     else:
