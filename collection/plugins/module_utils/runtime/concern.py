@@ -1,0 +1,55 @@
+"""The container_runtime module on a node."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..boot.unit import BootUnit
+from ..converge import AnyResource
+from ..host import Host
+from ..steps import Policy
+from . import cdi, ctk, ledger, toolkit
+from .configuration import EngineConfiguration
+from .containerd import Containerd
+from .crio import Crio
+from .declaration import Declaration
+from .docker import Docker
+from .engine import Engine
+
+BOOT_PART = "container_runtime"
+ENGINES: dict[str, type[Engine]] = {"docker": Docker, "containerd": Containerd, "crio": Crio}
+
+
+def resources(options: Mapping[str, Any], host: Host, policy: Policy) -> list[AnyResource]:
+    declaration = Declaration.parse(options)
+    if not declaration.present:
+        return _removal(declaration, host)
+    if not (declaration.toolkit or host.has_program(ctk.PROGRAM)):
+        raise ctk.missing()
+    wanted: list[AnyResource] = [toolkit.PinnedToolkit(host, declaration.toolkit)] if declaration.toolkit else []
+    # Before the engine, so that a failure here costs no restart.
+    wanted.append(cdi.CdiSpecification(host, wanted=declaration.cdi))
+    if declaration.engine in ENGINES:
+        wanted.append(EngineConfiguration(host, ENGINES[declaration.engine], declaration))
+    if declaration.cdi or cdi.followers(host):
+        wanted.append(BootUnit(host, BOOT_PART, needed=declaration.cdi))
+    return wanted
+
+
+def boot_resources(host: Host) -> list[AnyResource]:
+    return cdi.followers(host)
+
+
+def _removal(declaration: Declaration, host: Host) -> list[AnyResource]:
+    configured = [name for name in ENGINES if ledger.state_file(name).load(host)]
+    leaving = [name for name in configured if declaration.engine in (None, name)]
+    removal: list[AnyResource] = [EngineConfiguration(host, ENGINES[name], declaration) for name in leaving]
+    # The toolkit and the specification serve every engine.
+    if leaving == configured:
+        removal += [
+            cdi.CdiSpecification(host, wanted=False),
+            toolkit.PinnedToolkit(host, None),
+            BootUnit(host, BOOT_PART, needed=False),
+        ]
+    return removal

@@ -1,0 +1,48 @@
+"""The options of the container_runtime module, as values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+NVIDIA_REPOSITORY = "https://nvidia.github.io/libnvidia-container"
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    # With the package revision: 1.17.8-1.
+    version: str
+    # None where the node's own package sources carry it.
+    repository: str | None
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> Toolkit:
+        version, repository = options["version"], options.get("repository", NVIDIA_REPOSITORY)
+        return cls(
+            version if "-" in version else f"{version}-1", None if repository == "none" else repository.rstrip("/")
+        )
+
+
+@dataclass(frozen=True)
+class Declaration:
+    present: bool
+    engine: str | None = None
+    # None leaves the site's choice of default runtime alone.
+    default: bool | None = None
+    cdi: bool = False
+    cgroup_driver: str | None = None
+    toolkit: Toolkit | None = None
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> Declaration:
+        if options.get("state") == "absent":
+            return cls(present=False, engine=options.get("engine"))
+        return cls(
+            present=True,
+            engine=options["engine"],
+            default=options.get("default"),
+            cdi=options.get("cdi", False),
+            cgroup_driver=options.get("cgroup_driver"),
+            toolkit=Toolkit.parse(options["toolkit"]) if "toolkit" in options else None,
+        )
