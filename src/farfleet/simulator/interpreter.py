@@ -10,6 +10,8 @@ from functools import cache
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
+# An active node replaces sys.executable.
+OWN_PYTHON = sys.executable
 # Nothing here manages services, containers, modules or power.
 BASICS = """
     awk basename bash cat chmod cp cut date dd dirname echo env false find git grep head id ln ls mkdir mktemp mv nohup
@@ -18,7 +20,7 @@ BASICS = """
 
 
 def create(folder: Path, root: Path, base: str | None) -> None:
-    executable, version = _describe(base or sys.executable)
+    executable, version = _describe(base or OWN_PYTHON)
     packages = folder / "lib" / f"python{version}" / "site-packages"
     # Only the simulator is linked in: its neighbours may include pynvml, which nodes must not have.
     (packages / "farfleet").mkdir(parents=True)
@@ -34,12 +36,8 @@ def create(folder: Path, root: Path, base: str | None) -> None:
         os.symlink(target, f"{folder}/bin/{name}")
 
 
-def program_module(name: str) -> str:
-    return f"programs.{name.replace('-', '_')}"
-
-
 def add_program(folder: Path, name: str) -> None:
-    source = PACKAGE / f"{program_module(name).replace('.', '/')}.py"
+    source = PACKAGE / f"programs/{name.replace('-', '_')}.py"
     if not source.is_file():
         raise ValueError(f"there is no stand-in for {name!r}: {source} is missing")
     code = "import sys; from farfleet.simulator.programs import run; sys.exit(run(sys.argv[1], sys.argv[2:]))"
@@ -62,7 +60,7 @@ def _basics() -> dict[str, str]:
 @cache
 def _describe(python: str) -> tuple[str, str]:
     """The real executable behind an interpreter, and its version."""
-    if python == sys.executable:
+    if python == OWN_PYTHON:
         return os.path.realpath(python), f"{sys.version_info[0]}.{sys.version_info[1]}"
     import subprocess  # Slow to import, and stand-in programs seldom need it.
 

@@ -88,6 +88,8 @@ def power_cycle(state: State) -> None:
         state["boot_id"] = real_boot_id()
         return
     state["boot_id"] = next_uuid(state)
+    for process in Path(state["root"], "proc").glob("[0-9]*"):
+        processes.withdraw(state, int(process.name))
     shutil.rmtree(Path(state["root"], "run"), ignore_errors=True)
     Path(state["root"], "run").mkdir(exist_ok=True)
     write_files(state["root"], {BOOT_ID: state["boot_id"]})

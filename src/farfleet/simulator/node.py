@@ -54,6 +54,7 @@ class SimulatedNode:
         cores: int = 8,
         threads: int = 2,
         base_python: str | Path | None = None,
+        systemd: bool = True,
         real_host: bool = False,
         seed: str | None = None,
         **options: Any,
@@ -72,12 +73,11 @@ class SimulatedNode:
         if not real_host:
             machine.write_hardware_files(state, threads)
         machine.load_boot_modules(state)
-        own = [] if real_host else ["modprobe", "rmmod", "reboot"]
+        own = [] if real_host else _install_system(root, with_systemd=systemd)
         if state["options"]["driver"] != "no_library":
             own.append("nvidia-smi")
         for name in dict.fromkeys((*own, *programs)):
             interpreter.add_program(folder, name)
-            state["boot_hooks"].append(interpreter.program_module(name))
         Store(folder).write(state)
         return cls(folder)
 
@@ -97,13 +97,15 @@ class SimulatedNode:
 
     @contextmanager
     def activate(self) -> Iterator[SimulatedNode]:
-        """Make this process one of the node's until the block ends."""
+        """Make this process one of the node's until the block ends. Children of sys.executable are the node's too."""
         from .nvml.library import install  # Imports ctypes, which stand-in programs do without.
 
         with ExitStack() as stack:
             for name, value in self.environment.items():
                 stack.callback(_set_variable, name, os.environ.get(name))
                 _set_variable(name, value)
+            stack.callback(setattr, sys, "executable", sys.executable)
+            sys.executable = str(self.python)
             stack.callback(_swap_pynvml_library, *_swap_pynvml_library(None, {}, 0))
             stack.callback(install(self.folder))
             yield self
@@ -117,12 +119,9 @@ class SimulatedNode:
 
     def add_program(self, name: str) -> None:
         interpreter.add_program(self.folder, name)
-        self.add_boot_hook(interpreter.program_module(name))
 
     def remove_program(self, name: str) -> None:
         (self.folder / "bin" / name).unlink()
-        with self.store.edit() as state:
-            state["boot_hooks"] = [hook for hook in state["boot_hooks"] if hook != interpreter.program_module(name)]
 
     # Cards
 
@@ -252,8 +251,8 @@ class SimulatedNode:
         return [process["pid"] for process in processes.on(self.store.read(), card)]
 
     def set_service_active(self, unit: str, active: bool = True) -> None:
-        """For nodes without the systemctl stand-in, which keeps the same markers."""
-        marker = self.path(f"/run/simulator/active/{unit}")
+        """Set the marker that the systemctl stand-in keeps, with no unit file and no process."""
+        marker = self.path(f"/run/simulator/active/{unit.removesuffix('.service')}.service")
         marker.parent.mkdir(parents=True, exist_ok=True)
         if active:
             marker.touch()
@@ -322,25 +321,36 @@ class SimulatedNode:
         return self.store.read()["boots"]
 
     def add_boot_hook(self, module: str) -> None:
-        """Have `reboot` call `power_off(root)` and `boot(root)`, where defined, of a module of this package."""
+        """Have `reboot` call the `power_cycle(root)` of a module of this package, before any unit starts."""
         with self.store.edit() as state:
             state["boot_hooks"] = list(dict.fromkeys((*state["boot_hooks"], module)))
 
-    def reboot(self) -> None:
-        """Lose instances, processes and /run, and come up with a new boot id."""
+    def reboot(self) -> list[str]:
+        """Lose instances, processes and /run, take a new boot id and start the enabled units. Return those that fail."""
         if is_real_host(self.store.read()):
             raise RuntimeError("this node is a real host: reboot the host itself, and its cards will follow")
-        with self.activate():
-            self._call_hooks("power_off")
-            with self.store.edit() as state:
-                machine.power_cycle(state)
-            self._call_hooks("boot")
+        from . import cgroups, systemd
 
-    def _call_hooks(self, event: str) -> None:
-        for name in self.store.read()["boot_hooks"]:
-            hook = getattr(import_module(f"{__package__}.{name}"), event, None)
-            if hook:
-                hook(self.root)
+        had_systemd = self.path("/run/systemd/system").is_dir()
+        with self.store.edit() as state:
+            machine.power_cycle(state)
+        with self.activate():
+            for module in state["boot_hooks"]:
+                import_module(f"{__package__}.{module}").power_cycle(self.root)
+            cgroups.boot(self.root)
+            failed = systemd.boot(self.root) if had_systemd else []
+        processes.follow_services(self.store.read())
+        return failed
+
+
+def _install_system(root: Path, *, with_systemd: bool) -> list[str]:
+    """Return the programs that come with it."""
+    from . import cgroups, systemd  # Slow to import for stand-in programs, which only open a node.
+
+    cgroups.boot(root)
+    if with_systemd:
+        systemd.install(root)
+    return ["modprobe", "rmmod", "reboot", *(("systemctl", "systemd-run") if with_systemd else ())]
 
 
 def _end_stranded_work(state: State, gpu: Gpu) -> None:

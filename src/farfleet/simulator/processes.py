@@ -42,7 +42,7 @@ def usable_devices(gpu: Gpu) -> set[str]:
 def remove(state: State, gpu: Gpu, ends: Callable[[Process], bool]) -> None:
     for process in list(filter(ends, gpu["processes"])):
         gpu["processes"].remove(process)
-        _withdraw(state, process)
+        withdraw(state, process["pid"])
 
 
 def _is_running(state: State, process: Process) -> bool:
@@ -88,10 +88,10 @@ def publish(state: State, gpu: Gpu, process: Process) -> None:
         (folder / "cgroup").write_text(f"0::/{group}\n")
 
 
-def _withdraw(state: State, process: Process) -> None:
+def withdraw(state: State, pid: int) -> None:
     if is_real_host(state):
         return
-    folder = Path(state["root"], "proc", str(process["pid"]))
+    folder = Path(state["root"], "proc", str(pid))
     if folder.is_symlink():
         folder.unlink()
     else:
@@ -105,4 +105,4 @@ def follow_services(state: State) -> None:
             if process["service"] and _is_running(state, process):
                 publish(state, gpu, process)
             elif process["service"]:
-                _withdraw(state, process)
+                withdraw(state, process["pid"])

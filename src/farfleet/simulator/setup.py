@@ -72,7 +72,7 @@ def first_state(
         numa_cpus=cpus,
         modules=[],
         boot_modules=["nvidia", "nvidia_uvm"],
-        boot_hooks=[],
+        boot_hooks=["mlu"],
         gpus=[],
         faults=[],
     )
