@@ -68,19 +68,8 @@ class Systemd:
 
     def run_transient(self, argv: Sequence[str], *, description: str, options: Sequence[str] = ()) -> None:
         """Start a service that outlives this process and its login session. It needs no reload."""
-        command = [argument.replace("$", "$$") for argument in argv]
-        self.host.run(
-            [
-                "systemd-run",
-                "--quiet",
-                "--collect",
-                "--no-block",
-                f"--description={description}",
-                *options,
-                "--",
-                *command,
-            ]
-        )
+        settings = ["--quiet", "--collect", "--no-block", f"--description={description}", *options]
+        self.host.run(["systemd-run", *settings, "--", *(argument.replace("$", "$$") for argument in argv)])
 
     def exposed_containers(self) -> tuple[str, ...]:
         """Name the containers that hold GPUs of which systemd was not told.
