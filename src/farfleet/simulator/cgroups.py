@@ -1,4 +1,4 @@
-"""A simulated node's CPUs and the top of its cgroup v2 tree, under the rules of Linux 6.1 and systemd 252.
+"""The top of a simulated node's cgroup v2 tree, under the rules of Linux 6.1 and systemd 252.
 
 The files under sys/fs/cgroup are the state. They change when systemctl is called, not when they are written.
 """
@@ -18,31 +18,6 @@ CGROUPS = "sys/fs/cgroup"
 CONTROL = "etc/systemd/system.control"
 REQUESTS = {"AllowedCPUs": "cpuset.cpus", "AllowedMemoryNodes": "cpuset.mems"}
 MODE = "cpuset.cpus.partition"
-
-
-def create(root: Path, *, sockets: int = 2, cores: int = 8, threads: int = 2) -> None:
-    """Give a node `cores` in each socket, a NUMA node to a socket, with siblings numbered apart as on x86."""
-    total = sockets * cores
-    for folder in (CPUS, NODES):
-        shutil.rmtree(root / folder, ignore_errors=True)
-    for socket in range(sockets):
-        siblings = [range(core, total * threads, total) for core in range(socket * cores, (socket + 1) * cores)]
-        _write_list(root / NODES / f"node{socket}/cpulist", (cpu for cpus in siblings for cpu in cpus))
-        for cpus in siblings:
-            for cpu in cpus:
-                _write_list(root / CPUS / f"cpu{cpu}/topology/core_cpus_list", cpus)
-                _write_list(root / CPUS / f"cpu{cpu}/topology/physical_package_id", [socket])
-    _write_list(root / CPUS / "online", range(total * threads))
-    _write_list(root / NODES / "has_memory", range(sockets))
-    boot(root)
-
-
-def place_card(root: Path, pci_address: str, numa_node: int) -> None:
-    """A `numa_node` of -1 is a card whose firmware does not say."""
-    folder = root / "sys/bus/pci/devices" / pci_address
-    _write(folder / "numa_node", numa_node)
-    local = root / (f"{NODES}/node{numa_node}/cpulist" if numa_node >= 0 else f"{CPUS}/online")
-    _write_list(folder / "local_cpulist", _read_list(local))
 
 
 def boot(root: Path) -> None:

@@ -152,13 +152,13 @@ def require_granted(host: Host, partition: Partition) -> None:
 
 def remove(host: Host, name: str) -> None:
     present = read_slice(host, name)
-    if present.populated:  # Stopping a slice kills what is in it.
-        raise FarfleetError("a process has just started in it", where=name, remedy="Run again.")
     if present.mode != "member":
         # Otherwise the CPUs come back only some time after the cgroup has gone.
         shared = replace(present.as_partition(), isolation=Isolation.SHARED)
         put_files(host, _files(shared))
         _set_mode(host, shared)
+    if read_slice(host, name).populated:  # Stopping a slice kills what is in it.
+        raise FarfleetError("a process has just started in it", where=name, remedy="Run again.")
     if present.cgroup:
         Systemd(host).stop(name)
     put_files(host, dict.fromkeys(_paths(name)))
