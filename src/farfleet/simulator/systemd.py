@@ -222,9 +222,8 @@ def boot(root: Path) -> list[str]:
     enabled = sorted(link.name for link in (root / UNIT_DIRS[0]).glob("*.wants/*"))
     failed = []
     # A unit that says what it precedes goes first, which is all the ordering that these nodes have.
-    for unit in sorted(
-        enabled, key=lambda unit: not set(properties(root, unit).get("Before", "").split()) & set(enabled)
-    ):
+    early = [unit for unit in enabled if set(properties(root, unit).get("Before", "").split()) & set(enabled)]
+    for unit in dict.fromkeys([*early, *enabled]):
         log_call(root, f"boot {unit}")
         try:
             start(root, unit)
