@@ -36,10 +36,14 @@ def create(folder: Path, root: Path, base: str | None) -> None:
         os.symlink(target, f"{folder}/bin/{name}")
 
 
-def add_program(folder: Path, name: str) -> None:
+def require_program(name: str) -> None:
     source = PACKAGE / f"programs/{name.replace('-', '_')}.py"
     if not source.is_file():
         raise ValueError(f"there is no stand-in for {name!r}: {source} is missing")
+
+
+def add_program(folder: Path, name: str) -> None:
+    require_program(name)
     code = "import sys; from farfleet.simulator.programs import run; sys.exit(run(sys.argv[1], sys.argv[2:]))"
     launcher = folder / "bin" / name
     # It may be a link to a real program, which must not be written through.

@@ -48,7 +48,7 @@ class SimulatedNode:
         cls,
         folder: str | Path,
         gpus: Sequence[str | GpuSpec] = (),
-        programs: Iterable[str] = (),
+        programs: Sequence[str] = (),
         *,
         numa_nodes: int = 2,
         cores: int = 8,
@@ -69,6 +69,8 @@ class SimulatedNode:
         root = Path("/") if real_host else folder / "root"
         cpus = [list(range(os.cpu_count() or 1))] if real_host else setup.numa_cpus(numa_nodes, cores, threads)
         state = setup.first_state(root, seed or str(folder), gpus, cpus, options)
+        for name in programs:
+            interpreter.require_program(name)
         interpreter.create(folder, root, str(base_python) if base_python else None)
         if not real_host:
             machine.write_hardware_files(state, threads)
@@ -326,7 +328,7 @@ class SimulatedNode:
             state["boot_hooks"] = list(dict.fromkeys((*state["boot_hooks"], module)))
 
     def reboot(self) -> list[str]:
-        """Lose instances, processes and /run, take a new boot id and start the enabled units. Return those that fail."""
+        """Lose instances, processes and /run, take a new boot id, and start the enabled units. Return failed ones."""
         if is_real_host(self.store.read()):
             raise RuntimeError("this node is a real host: reboot the host itself, and its cards will follow")
         from . import cgroups, systemd
