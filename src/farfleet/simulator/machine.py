@@ -163,7 +163,7 @@ def write_hardware_files(state: State, threads: int) -> None:
     files |= {f"{cpus}/{name}": _list_text(range(total)) for name in ("online", "possible", "present")}
     files |= {f"{cpus}/{name}": "" for name in ("offline", "isolated")}
     files |= {f"{nodes}/{name}": _list_text(range(len(numa_cpus))) for name in ("online", "has_cpu", "has_memory")}
-    links = {}
+    links: dict[str, str] = {}
     for node, members in enumerate(numa_cpus):
         files[f"{nodes}/node{node}/cpulist"] = _list_text(members)
         for core, first in enumerate(members[: len(members) // threads]):
