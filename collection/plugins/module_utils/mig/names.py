@@ -54,6 +54,11 @@ def device_sizes(profile: Profile) -> list[int]:
     return [size for size in (1, 2, 3, 4) if size < whole and 2 * size <= whole + 1] + [whole]
 
 
+def shortest(name: str) -> str:
+    """3c.3g.20gb is 3g.20gb."""
+    return re.sub(r"^([0-9]+)c\.(?=\1g)", "", name.lower())
+
+
 def parse_kind(model: GpuModel, name: str) -> DeviceKind:
     parsed = NAME.fullmatch(name.lower())
     if parsed is None:

@@ -98,12 +98,12 @@ class Reader:
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, *, with_instances: bool = True) -> Snapshot:
         gpus, lost = [], []
         with self, typed_errors("list the GPUs"):
             for index in range(read.DeviceGetCount()):
                 try:
-                    gpus.append(self._gpu_at(index))
+                    gpus.append(self._gpu_at(index, with_instances))
                 except GpuLost as error:
                     lost.append((index, error.cause))
             return Snapshot(read.SystemGetDriverVersion(), tuple(gpus), tuple(lost))
@@ -115,12 +115,12 @@ class Reader:
 
     def index_of(self, uuid: str) -> int:
         if uuid not in self._indices:
-            self.snapshot()
+            self.snapshot(with_instances=False)
         if uuid not in self._indices:
             raise GpuLost("this node has no such GPU", where=uuid, remedy="See `nvidia-smi -L` on the node.")
         return self._indices[uuid]
 
-    def _gpu_at(self, index: int) -> Gpu:
+    def _gpu_at(self, index: int, with_instances: bool = True) -> Gpu:
         with typed_errors("read it", f"GPU {index}"):
             handle = read.DeviceGetHandleByIndex(index)
             uuid, name, pci = read.DeviceGetUUID(handle), read.DeviceGetName(handle), read.DeviceGetPciInfo(handle)
@@ -145,7 +145,7 @@ class Reader:
                 mig_capable=mode is not None,
                 mig_enabled=enabled,
                 mig_pending=pending,
-                instances=self._instances(handle, model) if enabled else (),
+                instances=self._instances(handle, model) if enabled and with_instances else (),
                 processes=() if enabled else self._processes(handle),
                 resets_for_mode=architecture == pynvml.NVML_DEVICE_ARCH_AMPERE or model.key.startswith(("A30", "A100")),
                 passthrough=optional(read.DeviceGetVirtualizationMode, handle)
@@ -213,6 +213,11 @@ def observe(host: Host) -> Snapshot:
     if host.read_only:
         _previewed[:] = [(host, snapshot)]
     return snapshot
+
+
+def identify(host: Host) -> Snapshot:
+    """Tell which GPUs there are. This needs no lock: it skips the instances, which another run may be changing."""
+    return observe(host) if host.read_only else Reader(host).snapshot(with_instances=False)
 
 
 def optional(function: Callable[..., Any], *arguments: Any) -> Any:

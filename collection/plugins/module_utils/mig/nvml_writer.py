@@ -169,7 +169,10 @@ def _create_device(instance: Any, placement: Placement, size: int) -> None:
     if not kinds:
         name = placement.profile.device_name(size)
         raise Unsupported(f"this driver does not offer {name}", remedy="See `nvidia-smi mig -lcip` for what it has.")
-    pynvml.nvmlGpuInstanceCreateComputeInstance(instance, kinds[0].id)
+    # Hopper has two one-slice kinds, and only the larger fills an instance with double memory.
+    is_whole = size == placement.profile.compute_slices
+    kind = max(kinds, key=lambda each: each.multiprocessorCount) if is_whole else kinds[0]
+    pynvml.nvmlGpuInstanceCreateComputeInstance(instance, kind.id)
 
 
 def _destroy_device(placement: Placement, device: MigDevice, instance: Any) -> None:

@@ -1,0 +1,43 @@
+"""Describes a node's accelerators, CPUs and container runtimes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .cpuset import cpulist, topology
+from .cpuset import facts as cpuset_facts
+from .host import Host
+from .mig import description, holders, nvml, records
+from .mlu import facts as mlu_facts
+from .runtime import facts as runtime_facts
+from .steps import Policy
+
+
+def answer(options: Mapping[str, Any], host: Host, policy: Policy) -> dict[str, Any]:
+    host = host if host.read_only else Host(host.root, read_only=True)
+    return {
+        **describe_gpus(host),
+        "mlus": mlu_facts.describe(host),
+        "cpus": cpuset_facts.describe(host),
+        "runtimes": runtime_facts.describe(host),
+    }
+
+
+def describe_gpus(host: Host) -> dict[str, Any]:
+    """A node without a working NVIDIA driver has no GPUs, and `gpu_error` says why."""
+    facts: dict[str, Any] = {"competing_managers": holders.competing_managers(host)}
+    try:
+        snapshot = nvml.observe(host)
+    except nvml.NoDriver as error:
+        return {**facts, "gpus": [], "driver_version": None, "gpu_error": str(error)}
+    owners = records.owners(host)
+    gpus = [
+        {
+            **description.describe(gpu, owners.get(gpu.uuid)),
+            "local_cpus": cpulist.render(topology.cpus_near(host, gpu.pci_address)),
+        }
+        for gpu in snapshot.gpus
+    ]
+    lost = "; ".join(f"GPU {index}: {reason}" for index, reason in snapshot.lost)
+    return {**facts, "gpus": gpus, "driver_version": snapshot.driver_version, "gpu_error": lost or None}

@@ -1,0 +1,157 @@
+#!/usr/bin/python
+DOCUMENTATION = r"""
+module: mig
+short_description: Converge the MIG mode and instances of NVIDIA GPUs
+description:
+  - Solves placement before touching a card, and destroys as few instances as it can, so the others keep their UUIDs.
+  - Works around instances that have processes. If one must go, the task fails before any change and names them.
+  - Reads the result back, restores the earlier layout if a step fails, and brings the layout back at boot.
+  - Needs root, in check mode too.
+options:
+  gpus:
+    description:
+      - One entry for each set of GPUs that share a layout. No GPU may be selected twice.
+      - A GPU that no entry selects is left as it is.
+    type: list
+    elements: dict
+    suboptions:
+      devices:
+        description:
+          - V(all), or a list of GPU indices, UUIDs and PCI addresses.
+          - V(all) skips cards without MIG.
+        type: raw
+        required: true
+      device_filter:
+        description:
+          - Narrows O(gpus[].devices) to cards that match this item, or any of this list of items.
+          - An item is a PCI id such as V(0x233010DE), optionally followed by a colon and the subsystem id; a model key
+            such as V(H100-80GB); or the driver's name for the card.
+        type: raw
+      enabled:
+        description:
+          - The MIG mode.
+          - V(true) with neither O(gpus[].profiles) nor O(gpus[].placements) leaves the instances as they are.
+        type: bool
+        default: true
+      profiles:
+        description:
+          - How many MIG devices of each profile, such as V(3g.40gb), V(1g.10gb+me) or V(1c.3g.40gb).
+          - An empty mapping means none.
+        type: dict
+      placements:
+        description:
+          - Each MIG device with its first memory slice, such as V(3g.40gb@4).
+          - Split devices at one slice share an instance.
+        type: list
+        elements: str
+  mig_parted:
+    description: In place of O(gpus), a config of a mig-parted v1 file, with the meaning that it has there.
+    type: dict
+    suboptions:
+      file:
+        description: The file's path on the controller.
+        type: str
+        required: true
+      config:
+        description: The config's name. It may be left out if the file has only one.
+        type: str
+  state:
+    description:
+      - V(absent) puts back the mode and instances that farfleet found, and releases the GPUs.
+      - It applies to the selected GPUs, or without a selection to all that this module owns.
+    type: str
+    choices: [present, absent]
+    default: present
+  pause_services:
+    description: systemd units, such as V(nvidia-dcgm), to stop while GPUs change. They are always started again.
+    type: list
+    elements: str
+    default: []
+  busy_timeout:
+    description: Seconds to keep trying a change while the driver answers that the GPU is in use, with no job on it.
+    type: float
+    default: 10
+notes:
+  - Where C(farfleet_scheduler) is set for the host, destroying any instance needs O(allow=drain), and a layout that its
+    C(mig_strategy) cannot serve is refused. The module does not drain; the playbook C(farfleet.node.site) does.
+seealso:
+  - module: farfleet.node.node_info
+  - module: farfleet.node.reconcile
+extends_documentation_fragment: farfleet.node.converge
+"""
+
+EXAMPLES = r"""
+- name: Partition two GPUs, place a third exactly, and keep a fourth whole
+  become: true
+  farfleet.node.mig:
+    gpus:
+      - devices: [0, 1]
+        profiles: {3g.40gb: 1, 1g.10gb: 4}
+      - devices: [2]
+        placements: [4g.40gb@0, 3g.40gb@4]
+      - devices: [3]
+        enabled: false
+    pause_services: [nvidia-dcgm]
+
+- name: Give each model its own layout, rebooting virtual machines that need it
+  become: true
+  farfleet.node.mig:
+    gpus:
+      - {devices: all, device_filter: A100-40GB, profiles: {1g.5gb: 7}}
+      - {devices: all, device_filter: H100-80GB, profiles: {1g.10gb: 7}}
+    allow: [reboot]
+
+- name: Put back what was there before
+  become: true
+  farfleet.node.mig:
+    state: absent
+"""
+
+RETURN = r"""
+gpus:
+  description:
+    - Every GPU of the node, as in RV(farfleet.node.node_info#module:gpus) but without C(local_cpus).
+    - In check mode they are as they would be, and an instance or device that is yet to be made has no C(id) or C(uuid).
+  returned: success, unless O(state=absent) finds no GPU to release
+  type: list
+  elements: dict
+steps:
+  description: The steps taken, or in check mode and on refusal those that would be.
+  returned: success or refusal
+  type: list
+  elements: dict
+  sample:
+    - action: destroy_instance
+      target: GPU 0
+      summary: destroy 3g.40gb@4
+      disruption: instance_loss
+      needs: []
+      occupants: []
+competing_managers:
+  description: Other MIG managers that are enabled or running on the node.
+  returned: with RV(gpus)
+  type: list
+  elements: str
+  sample: [nvidia-mig-manager.service]
+persistent:
+  description: Whether layouts are restored at boot, which takes systemd.
+  returned: success
+  type: bool
+rebooted:
+  description: The node was rebooted to change a MIG mode.
+  returned: after a reboot
+  type: bool
+error:
+  description: The failure's C(kind), C(where), C(cause) and C(remedy).
+  returned: failure
+  type: dict
+completed:
+  description: The steps that were taken before a failure.
+  returned: when a step fails
+  type: list
+  elements: dict
+restored:
+  description: Whether the earlier state was brought back. Instances that were made again have new UUIDs.
+  returned: when a step fails
+  type: bool
+"""

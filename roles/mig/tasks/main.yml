@@ -1,0 +1,7 @@
+---
+- name: Converge the MIG layouts
+  farfleet.node.mig:
+    declaration: "{{ farfleet_mig }}"
+    allow: "{{ farfleet_allow | default([]) }}"
+  when: farfleet_mig | default(none) is not none
+  register: farfleet_mig_result
