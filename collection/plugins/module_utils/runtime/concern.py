@@ -42,11 +42,13 @@ def boot_resources(host: Host) -> list[AnyResource]:
 
 
 def _removal(declaration: Declaration, host: Host) -> list[AnyResource]:
-    configured = [name for name in ENGINES if ledger.state_file(name).load(host)]
-    leaving = [name for name in configured if declaration.engine in (None, name)]
-    removal: list[AnyResource] = [EngineConfiguration(host, ENGINES[name], declaration) for name in leaving]
+    configured = {name for name in ENGINES if ledger.state_file(name).load(host)}
+    leaving = {declaration.engine} if declaration.engine else configured
+    removal: list[AnyResource] = [
+        EngineConfiguration(host, engine, declaration) for name, engine in ENGINES.items() if name in leaving
+    ]
     # The toolkit and the specification serve every engine.
-    if leaving == configured:
+    if configured <= leaving:
         removal += [
             cdi.CdiSpecification(host, wanted=False),
             toolkit.PinnedToolkit(host, None),

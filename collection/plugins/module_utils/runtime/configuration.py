@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ..converge import Resource
@@ -13,7 +13,7 @@ from ..host import Host
 from ..steps import Disruption, OptIn, Step
 from ..systemd import Systemd
 from . import ctk
-from .config_file import dotted
+from .config_file import ConfigFile, dotted
 from .declaration import Declaration
 from .engine import NVIDIA, Daemon, Engine, Settings
 from .ledger import Draft, Files, Ledger, Purpose, backup_path, changed_paths
@@ -54,7 +54,10 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
         self.engine_type = engine_type
         self.declaration = declaration
         self._latest: Observed
-        self._daemon_touched = False
+        # What this run has done, for restoring.
+        self._replaced: dict[str, ConfigFile] = {}
+        self._reloaded = False
+        self._restarted = False
 
     def observe(self) -> Observed:
         engine = self.engine_type(self.host, self.engine_type.observe_service(self.host))
@@ -84,27 +87,25 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
         return [replace(step, last=step is steps[-1]) for step in steps]
 
     def apply(self, step: EngineStep) -> None:
-        observed = self.observe() if self._latest.provisional else self._latest
-        engine, wanted = observed.engine, observed.wanted
         if step.action == "configure":
-            # Written first, so that a killed run leaves nothing that the next one would take for the site's.
-            both = replace(wanted.ledger, claims=observed.present.ledger.including(wanted.ledger.claims).claims)
-            replace(both, outdated_start=None if step.last else engine.service.start).save(self.host, self.name)
-            self._write(engine, wanted.files)
-        elif step.action != "record":
-            self._activate(observed, wanted.files, observed.settings, restart=step.action == "restart")
+            self._configure(daemon_follows=not step.last)
+        elif step.action == "restart":
+            self._restart(self._latest)
+        elif step.action == "reload":
+            self._reload(self._latest, self._latest.wanted.files, self._latest.settings)
         if step.last:
-            replace(wanted.ledger, outdated_start=None).save(self.host, self.name)
+            replace(self._latest.wanted.ledger, outdated_start=None).save(self.host, self.name)
 
     def restore(self, observed: Observed) -> None:
-        self._write(observed.engine, observed.present.files)
-        if self._daemon_touched and observed.daemon:
-            earlier, activation = observed.daemon.settings, self._activation(observed)
-            restart = activation is not None and activation.action == "restart"
-            # The daemon may have run with older settings than its files had; only those can be brought back.
-            sources = {file.path: file for file in observed.engine.sources()}
-            self._activate(observed, sources, earlier and observed.engine.effective(sources), restart=restart)
-        observed.present.ledger.save(self.host, self.name)
+        engine, ledger = observed.engine, observed.present.ledger
+        self._write(engine, self._replaced)
+        if self._replaced and self._restarted:
+            self._restart(observed)
+        elif self._replaced and self._reloaded:
+            sources = {file.path: file for file in engine.sources()}
+            self._reload(observed, sources, engine.effective(sources))
+        if asdict(Ledger.load(self.host, self.name)) != asdict(ledger):
+            ledger.save(self.host, self.name)
 
     def view(self, observed: Observed, steps: Sequence[EngineStep]) -> Any:
         """Only the keys that change are shown: the rest of a file may hold registry passwords."""
@@ -138,9 +139,8 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
         if observed.daemon is None:
             found.append(f"{engine.unit()} is not running. It is configured, and uses the settings once it starts.")
         best = engine.targets(observed.present.files)[0]
-        for path in observed.changed_paths if observed.shortfalls else ():
-            if path != best:
-                found.append(f"{path} overrides {best}, so the NVIDIA settings go there.")
+        for path in sorted({claim.path for claim in observed.wanted.ledger.claims} - {best}):
+            found.append(f"{path} overrides {best}, so the NVIDIA settings are kept there.")
         return found
 
     def _draft(self, engine: Engine, present: Draft, read: Sequence[str]) -> tuple[Draft, Settings, tuple[str, ...]]:
@@ -203,38 +203,42 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
             reason=f"it runs {exposed} container{'s' * (exposed > 1)}" if exposed else "",
         )
 
+    def _configure(self, *, daemon_follows: bool) -> None:
+        observed = self._latest
+        # Earlier steps may have installed the toolkit, and may have taken minutes.
+        if observed.provisional or any(
+            observed.engine.read(path) != file for path, file in observed.present.files.items()
+        ):
+            observed = self.observe()
+        if observed.provisional:
+            raise ctk.missing()
+        present, wanted = observed.present.ledger, observed.wanted.ledger
+        # Saved first, so that a killed run leaves nothing that the next one would take for the site's.
+        Ledger(
+            present.including(wanted.claims).claims,
+            {**present.histories, **wanted.histories},
+            observed.engine.service.start if daemon_follows else None,
+        ).save(self.host, self.name)
+        self._write(observed.engine, {path: observed.wanted.files[path] for path in observed.changed_paths})
+
     def _write(self, engine: Engine, files: Files) -> None:
         for path, file in files.items():
             on_disk = engine.read(path)
-            if on_disk.text == file.text:
+            if on_disk == file:
                 continue
             if on_disk.text is not None:
                 self.host.write(backup_path(on_disk), on_disk.text, mode=0o600)
+            self._replaced.setdefault(path, on_disk)
             if file.text is None:
                 self.host.remove(path)
             else:
                 self.host.write(path, file.text)
 
-    def _activate(self, observed: Observed, files: Files, settings: Settings | None, *, restart: bool) -> None:
-        engine, systemd = observed.engine, Systemd(self.host)
-        self._daemon_touched = True
-        if restart:
-            # A daemon that keeps failing reaches systemd's limit on starts.
-            self.host.run(["systemctl", "reset-failed", "--", engine.unit()], check=False)
-            systemd.restart(engine.unit())
-            self._require_healthy(observed)
-            return
-        running = engine.ask().settings
-        padding = engine.reload_claims(files, running) if running else ()
-        padded = Draft(files, Ledger.load(self.host, self.name)).claiming(padding)
-        padded.ledger.save(self.host, self.name)
-        self._write(engine, padded.files)
-        systemd.reload(engine.unit())
-        self._await(engine, settings)
-        self._write(engine, files)
-
-    def _require_healthy(self, observed: Observed) -> None:
-        engine = observed.engine
+    def _restart(self, observed: Observed) -> None:
+        engine, self._restarted = observed.engine, True
+        # A daemon that keeps failing reaches systemd's limit on starts.
+        self.host.run(["systemctl", "reset-failed", "--", engine.unit()], check=False)
+        Systemd(self.host).restart(engine.unit())
         known = observed.daemon.failures if observed.daemon else ()
         running = engine.observe_service(self.host).running
         failures = [part for part in engine.ask().failures if part not in known] if running else ["the service"]
@@ -245,9 +249,19 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
                 remedy=f"See `journalctl -u {self.name}` on the node.",
             )
 
-    def _await(self, engine: Engine, settings: Settings | None) -> None:
+    def _reload(self, observed: Observed, files: Files, settings: Settings) -> None:
+        engine, self._reloaded = observed.engine, True
+        running = engine.ask().settings
+        padding = engine.reload_claims(files, running) if running else ()
+        padded, paths = (
+            Draft(files, Ledger.load(self.host, self.name)).claiming(padding),
+            {each.path for each in padding},
+        )
+        padded.ledger.save(self.host, self.name)
+        self._write(engine, {path: padded.files[path] for path in paths})
+        Systemd(self.host).reload(engine.unit())
         deadline = time.monotonic() + RELOAD_TIMEOUT
-        while settings and not ((running := engine.ask().settings) and running.nvidia_part == settings.nvidia_part):
+        while not ((running := engine.ask().settings) and running.nvidia_part == settings.nvidia_part):
             if time.monotonic() >= deadline:
                 raise NotConverged(
                     f"{self.name} was reloaded, but keeps running with its earlier settings",
@@ -255,6 +269,7 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
                     remedy=f"It rejects something in {engine.config_path}: see `journalctl -u {self.name}`.",
                 )
             time.sleep(RELOAD_POLL)
+        self._write(engine, {path: files[path] for path in paths})
 
 
 def _purposes(declaration: Declaration) -> set[Purpose]:

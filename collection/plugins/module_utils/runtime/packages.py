@@ -35,7 +35,7 @@ class PackageManager(ABC):
 
     @abstractmethod
     def installed(self) -> dict[str, str]:
-        """Return the version of each of the packages that is fully installed."""
+        """Return the version of each of the packages that is there, marked if its installation is unfinished."""
 
     @abstractmethod
     def source(self, toolkit: Toolkit) -> str: ...
@@ -46,6 +46,13 @@ class PackageManager(ABC):
     @abstractmethod
     def remove(self, names: Sequence[str]) -> None:
         """Fail rather than take other packages along."""
+
+    def site_lists(self, repository: str) -> bool:
+        """apt stops working when one repository is listed twice with different keys."""
+        ours = self.host.path(self.source_file)
+        files = [path for path in ours.parent.glob("*") if path != ours and path.suffix in (ours.suffix, ".sources")]
+        lines = (line for path in files for line in path.read_text("utf-8", "replace").splitlines())
+        return any(f"{repository}/stable/" in line.partition("#")[0] for line in lines)
 
     def pin(self, toolkit: Toolkit) -> str:
         return f"{HEADER}Package: {' '.join(PACKAGES)}\nPin: version {toolkit.version}\nPin-Priority: 1001\n"
@@ -71,7 +78,11 @@ class Apt(PackageManager):
             "dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package} ${Version}\n", *PACKAGES
         )
         rows = map(str.split, listing.stdout.splitlines())
-        return {row[1]: row[2] for row in rows if row[0] == "installed"}
+        return {
+            row[1]: row[2] if row[0] == "installed" else f"{row[2]} ({row[0]})"
+            for row in rows
+            if row[0] not in ("not-installed", "config-files")
+        }
 
     def source(self, toolkit: Toolkit) -> str:
         return f"{HEADER}deb [signed-by={self.key_file}] {toolkit.repository}/stable/deb/$(ARCH) /\n"

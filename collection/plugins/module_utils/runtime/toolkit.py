@@ -17,6 +17,7 @@ from .packages import HEADER, PACKAGES, package_manager
 
 # Holds `earlier`, the versions that farfleet found, and `installing` while the package manager runs.
 RECORD = StateFile("toolkit")
+UNFETCHED = "the key, yet to be fetched"
 KEY_TIMEOUT = 30.0
 MAX_KEY_BYTES = 2**20
 KEY_ARMOUR = "-----BEGIN PGP PUBLIC KEY BLOCK-----"
@@ -33,7 +34,6 @@ class Installation:
 class Observed:
     record: dict[str, Any]
     present: Installation
-    # A key that is yet to be fetched is an empty text.
     wanted: Installation
 
 
@@ -49,20 +49,19 @@ class PinnedToolkit(Resource[Observed, Step]):
         record = RECORD.load(self.host)
         if not (self.toolkit or record):
             return Observed(record, Installation({}, {}), Installation({}, {}))
-        manager = package_manager(self.host)
-        source, key, pin = manager.source_file, manager.key_file, manager.pin_file
-        files = {path: self.host.read(path) for path in (key, source, pin) if path}
-        if not (files[source] or HEADER).startswith(HEADER):
-            del files[source]
-        wanted: dict[str, str | None] = dict.fromkeys(files)
-        if self.toolkit and pin:
-            wanted[pin] = manager.pin(self.toolkit)
-        if self.toolkit and self.toolkit.repository and source in files:
+        manager, present = package_manager(self.host), self._installation()
+        wanted: dict[str, str | None] = dict.fromkeys(present.files)
+        if self.toolkit is None:
+            return Observed(record, present, Installation(record["earlier"], wanted))
+        source, key = manager.source_file, manager.key_file
+        if manager.pin_file:
+            wanted[manager.pin_file] = manager.pin(self.toolkit)
+        if source in wanted and self.toolkit.repository and not manager.site_lists(self.toolkit.repository):
             wanted[source] = manager.source(self.toolkit)
             if key:
-                wanted[key] = files[key] or "" if files[source] == wanted[source] else ""
-        versions = dict.fromkeys(PACKAGES, self.toolkit.version) if self.toolkit else record["earlier"]
-        return Observed(record, Installation(manager.installed(), files), Installation(versions, wanted))
+                same_source = present.files[source] == wanted[source]
+                wanted[key] = (same_source and present.files[key]) or UNFETCHED
+        return Observed(record, present, Installation(dict.fromkeys(PACKAGES, self.toolkit.version), wanted))
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[Step]:
         if self.toolkit is None:
@@ -75,15 +74,16 @@ class PinnedToolkit(Resource[Observed, Step]):
 
     def apply(self, step: Step) -> None:
         observed = self.observe()
-        files = {path: self._fetch_key() if text == "" else text for path, text in observed.wanted.files.items()}
+        files = {path: self._fetch_key() if text == UNFETCHED else text for path, text in observed.wanted.files.items()}
         record = {"earlier": observed.record.get("earlier", observed.present.versions)}
         RECORD.save(self.host, {**record, "installing": True})
-        self._reach(observed, Installation(observed.wanted.versions, files))
+        self._reach(Installation(observed.wanted.versions, files), interrupted="installing" in observed.record)
         RECORD.save(self.host, record if self.toolkit else {})
 
     def restore(self, observed: Observed) -> None:
-        if observed.present.files:
-            self._reach(self.observe() if self.toolkit or RECORD.load(self.host) else observed, observed.present)
+        if self.toolkit or observed.record:
+            self._reach(observed.present, interrupted=False)
+        if RECORD.load(self.host) != observed.record:
             RECORD.save(self.host, observed.record)
 
     def view(self, observed: Observed, steps: Sequence[Step]) -> Any:
@@ -100,19 +100,27 @@ class PinnedToolkit(Resource[Observed, Step]):
     def report(self, observed: Observed, steps: Sequence[Step]) -> dict[str, Any]:
         return {"toolkit_version": self.toolkit.version} if self.toolkit else {}
 
-    def _reach(self, observed: Observed, target: Installation) -> None:
-        manager, installed = package_manager(self.host), observed.present.versions
-        for path, text in target.files.items():
-            if text is not None and text != observed.present.files[path]:
-                self.host.write(path, text)
-        if surplus := [name for name in installed if name not in target.versions]:
-            manager.remove(surplus)
-        if any(installed.get(name) != version for name, version in target.versions.items()):
-            manager.install(target.versions, interrupted="installing" in observed.record)
-        # Last, because earlier versions may have to come from this source.
+    def _installation(self) -> Installation:
+        manager = package_manager(self.host)
+        files = {
+            path: self.host.read(path) for path in (manager.key_file, manager.source_file, manager.pin_file) if path
+        }
+        if not (files[manager.source_file] or HEADER).startswith(HEADER):
+            del files[manager.source_file]
+        return Installation(manager.installed(), files)
+
+    def _reach(self, target: Installation, *, interrupted: bool) -> None:
+        manager = package_manager(self.host)
         for path, text in target.files.items():
             if text is None:
                 self.host.remove(path)
+            elif text != self.host.read(path):
+                self.host.write(path, text)
+        installed = manager.installed()
+        if surplus := [name for name in installed if name not in target.versions]:
+            manager.remove(surplus)
+        if any(installed.get(name) != version for name, version in target.versions.items()):
+            manager.install(target.versions, interrupted=interrupted)
 
     def _fetch_key(self) -> str:
         from urllib.request import urlopen  # Slow to import, and needed once.

@@ -1,0 +1,7 @@
+---
+- name: Converge the container runtime
+  farfleet.node.container_runtime:
+    declaration: "{{ farfleet_runtime }}"
+    allow: "{{ farfleet_allow | default([]) }}"
+  when: farfleet_runtime | default(none) is not none
+  register: farfleet_runtime_result

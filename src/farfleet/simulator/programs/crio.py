@@ -1,0 +1,17 @@
+"""Stands in for `crio status config`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+from .. import engines, toml_text
+
+
+def main(argv: list[str], root: Path) -> int:
+    settings = engines.running_with(root, "crio")
+    if argv != ["status", "config"] or engines.release(root, "crio") < (1, 28) or not settings:
+        print(f"crio: cannot answer {argv}", file=sys.stderr)
+        return 1
+    print(toml_text.dumps(settings), end="")
+    return 0
