@@ -32,6 +32,8 @@ CONCERNS = {
 REQUESTS = {
     "node_info": ".node_info",
     "survey": ".survey",
+    "drain": ".drain.request",
+    "pool_member": ".workload.member",
     "batch": ".runner.requests",
 }
 # main(arguments) -> an exit status.

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..module_utils.errors import FarfleetError
+from ..module_utils.errors import FarfleetError, InvalidInput
 from ..module_utils.mig.model import GpuModel
 from . import schemas
 from .documents import Document, Place
 
+PREFIX = "farfleet_"
 # Options that say how to converge rather than what to.
 POLICY_OPTIONS = ("allow", "lock_timeout")
 
@@ -45,7 +47,7 @@ class Concern:
 
     @property
     def variable(self) -> str:
-        return f"farfleet_{self.name}"
+        return f"{PREFIX}{self.name}"
 
     def faults(self, options: Any, context: Context) -> list[FarfleetError]:
         found = schemas.faults(self.name, options, context.locate)
@@ -72,16 +74,33 @@ class Concern:
 CONCERNS = {
     concern.name: concern
     for concern in (
-        Concern("scheduler"),
+        Concern("scheduler", "drain"),
         Concern("cpusets", "cpuset"),
         Concern("mig", "mig"),
         Concern("runtime", "container_runtime"),
         Concern("reconcile", "reconcile"),
         Concern("mlu", "mlu_cards"),
         Concern("scheduler_config", "scheduler_config"),
-        Concern("labels"),
+        Concern("labels", "feature_file"),
     )
 }
+
+
+OTHER_VARIABLES = ("farfleet_allow",)
+
+
+def misspelt_variables(names: Iterable[str]) -> list[FarfleetError]:
+    """Find variables that nearly name one of farfleet's: unset, that one would silently mean "leave it alone"."""
+    known = [concern.variable for concern in CONCERNS.values()] + list(OTHER_VARIABLES)
+    suffixes = [name.removeprefix(PREFIX) for name in known]
+    return [
+        InvalidInput("farfleet has no such variable", where=name, remedy=f"Did you mean {PREFIX}{close[0]}?")
+        for name in names
+        if name.lower().startswith(PREFIX)
+        and name not in known
+        and not name.endswith("_result")
+        and (close := get_close_matches(name.lower().removeprefix(PREFIX), suffixes, n=1, cutoff=0.8))
+    ]
 
 
 def policy_options(context: Context, *sources: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from ...module_utils.errors import FarfleetError, InvalidInput
 from .. import schemas
 from ..concerns import CONCERNS, Context
 from ..documents import Document
+from ..kubernetes.client import Cluster
 
-KUBERNETES_KEYS = ("mig_strategy", "kubeconfig", "context", "restart_pods", "evict_unmanaged", "evict_local_data")
+KUBERNETES_KEYS = ("mig_strategy", "kubeconfig", "context", "restart_pods", "evict_unmanaged")
 COMMAND_KEYS = ("drain_command", "resume_command")
 
 
@@ -24,7 +25,6 @@ class Scheduler:
     resume_timeout: float
     restart_pods: tuple[str, ...]
     evict_unmanaged: bool
-    evict_local_data: bool
     drain_command: tuple[str, ...] = ()
     resume_command: tuple[str, ...] = ()
     mig_strategy: str | None = None
@@ -55,6 +55,15 @@ def declared(context: Context) -> Scheduler | None:
     return Scheduler.parse(options, context.host)
 
 
+def cluster_for(options: Mapping[str, Any], context: Context) -> Cluster:
+    """Return the cluster that a concern's own `kubeconfig` and `context` name, or else the scheduler's."""
+    chosen = {**(context.variable(CONCERNS["scheduler"].variable) or {}), **options}
+    kubeconfig = chosen.get("kubeconfig")
+    if kubeconfig and not kubeconfig.startswith(("/", "~")):
+        kubeconfig = str(context.find_file(kubeconfig))
+    return Cluster(kubeconfig, chosen.get("context"))
+
+
 def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetError]:
     name = options["name"]
     for key in COMMAND_KEYS if name == "kubernetes" else KUBERNETES_KEYS:
@@ -63,6 +72,31 @@ def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetErr
     for given, partner in (COMMAND_KEYS, COMMAND_KEYS[::-1]):
         if name != "kubernetes" and given in options and partner not in options:
             yield InvalidInput(f"{partner} is missing", where=context.locate([given]), remedy="Give both or neither.")
-    if "\n" in options.get("kubeconfig", ""):
+    yield from kubeconfig_faults(options, context)
+
+
+def kubeconfig_faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetError]:
+    """Errors name the kubeconfig's path, so its contents must never be taken for one."""
+    if any(character in options.get("kubeconfig", "") for character in '\n"'):
         remedy = "Give the file's path, not its contents."
         yield InvalidInput("this is not a path", where=context.locate(["kubeconfig"]), remedy=remedy)
+
+
+def node_options(options: Mapping[str, Any], context: Context) -> dict[str, Any]:
+    """The survey asks a node about a drain that was never ended. Kubernetes keeps that in its API."""
+    scheduler = Scheduler.parse(options, context.host)
+    return {} if scheduler.is_kubernetes else {**drain_options(scheduler), "stage": "status"}
+
+
+def drain_options(scheduler: Scheduler) -> dict[str, Any]:
+    keys = ("node_name", "max_unavailable", "drain_timeout", "resume_timeout", *COMMAND_KEYS)
+    return {key: getattr(scheduler, key) for key in keys}
+
+
+def require_drainable(scheduler: Scheduler) -> None:
+    if scheduler.name not in ("kubernetes", "slurm") and not scheduler.drain_command:
+        raise InvalidInput(
+            f"{scheduler.node_name} needs a drain, and farfleet has none built in for {scheduler.name}",
+            where="farfleet_scheduler",
+            remedy="Add `drain_command` and `resume_command`.",
+        )

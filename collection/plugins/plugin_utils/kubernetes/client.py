@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -13,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils.errors import FarfleetError, NoPermission
+from ...module_utils.waiting import wait_for as wait_for
 
 FIELD_MANAGER = "farfleet"
 DEFAULT_KUBECONFIG = "~/.kube/config"
 # To connect, and between bytes of the answer.
 TIMEOUT = (10.0, 60.0)
 PAGE_SIZE = 500
-POLL_SECONDS = 0.5
 CONFLICT_RETRIES = 20
 
 Object = dict[str, Any]
@@ -174,14 +173,6 @@ class Api:
             if error.status == HTTPStatus.NOT_FOUND:
                 return None
             raise
-
-
-def wait_for(obstacles: Callable[[], list[str]], timeout: float) -> list[str]:
-    """Poll until nothing is in the way, and return what still is when the time is up."""
-    deadline = time.monotonic() + timeout
-    while (remaining := obstacles()) and time.monotonic() < deadline:
-        time.sleep(POLL_SECONDS)
-    return remaining
 
 
 def labels_of(thing: Mapping[str, Any]) -> dict[str, str]:

@@ -1,0 +1,91 @@
+"""Guards one host's change in site.yml: begins it, verifies it and ends it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from ansible.errors import AnsibleConnectionFailure
+
+from ..module_utils.errors import NotConverged
+from ..plugin_utils.kubernetes.labels import with_derived
+from ..plugin_utils.kubernetes.nodes import node_path
+from ..plugin_utils.rolling.drainers import Drainer
+from ..plugin_utils.rolling.survey import FOLLOWING_CONCERNS, Survey
+from . import survey
+from ._cluster import drainer_for
+
+
+class ActionModule(survey.ActionModule):
+    def act(self) -> dict[str, Any]:
+        arguments = self.arguments()
+        self.share, self.plan = arguments["survey"].get("share"), arguments["plan"]
+        self.before = Survey.parse(self.host_name, arguments["survey"])
+        if arguments["stage"] == "verify":
+            return self._verify()
+        assert self.before.scheduler, "only a node with a scheduler is guarded"
+        drainer = drainer_for(self, self.before.scheduler, self.before.cluster)
+        return self._begin(drainer, arguments["finishing"]) if arguments["stage"] == "begin" else self._end(drainer)
+
+    def _begin(self, drainer: Drainer, finishing: list[str]) -> dict[str, Any]:
+        if self.plan["drain"]:
+            try:
+                return drainer.drain(self.plan["baseline"], finishing if self._task.check_mode else ())
+            except AnsibleConnectionFailure as error:
+                raise NotConverged(_vanished(error), where=self.host_name) from error
+        if self.plan["announce"]:
+            drainer.announce(self.plan["baseline"])
+        return {"changed": False}
+
+    def _verify(self) -> dict[str, Any]:
+        if not self._task.check_mode:
+            self._require_converged(self._survey_again(), but=FOLLOWING_CONCERNS)
+        return {"changed": False}
+
+    def _end(self, drainer: Drainer) -> dict[str, Any]:
+        if self._task.check_mode:
+            return drainer.resume() if self.plan["unfinished"] else {"changed": False}
+        now = self._survey_again()
+        recorded = drainer.baseline(now)
+        doubts = now.doubts({**self.plan["baseline"], **(recorded or {})})
+        if doubts:
+            drainer.keep_out()
+            # A node that does not answer cannot show its record.
+            is_held = self.plan["out"] and (recorded is not None or not self.before.cluster)
+            held = f", so it stays {'cordoned' if self.before.cluster else 'drained'}" if is_held else ""
+            raise NotConverged(
+                f"it cannot be verified{held}: {'; '.join(doubts)}",
+                where=self.host_name,
+                remedy="Put that right and run again, which finishes the change.",
+            )
+        has_failed = self.host_name not in self.variables["ansible_play_hosts"]
+        if has_failed:
+            _refresh_derived_labels(now)
+        result = drainer.resume() if recorded is not None else {"changed": False}
+        if not (has_failed or result.get("failed")):
+            self._require_converged(now)
+        return result
+
+    def _survey_again(self) -> Survey:
+        try:
+            return Survey.parse(self.host_name, self.survey(self.share))
+        except AnsibleConnectionFailure as error:
+            return replace(self.before, concerns={}, errors=(_vanished(error),))
+
+    def _require_converged(self, now: Survey, but: tuple[str, ...] = ()) -> None:
+        left = [
+            f"it has yet to {step['summary']}" for name in now.differs if name not in but for step in now.steps(name)
+        ]
+        if now.errors or left:
+            raise NotConverged("; ".join([*now.errors, *left]), where=self.host_name, remedy="Run again.")
+
+
+def _vanished(error: AnsibleConnectionFailure) -> str:
+    return f"it does not answer ({str(error).strip()})"
+
+
+def _refresh_derived_labels(now: Survey) -> None:
+    """One concern may have changed before another failed, and the node is about to take work again."""
+    if now.labels and now.labels.cluster:
+        read = now.concerns["labels"]["labels"]
+        now.labels.cluster.connect().update(node_path(now.labels.node_name), lambda node: with_derived(node, read))

@@ -1,0 +1,101 @@
+"""Node objects, the pods on them, and the records that farfleet keeps in their annotations."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+from urllib.parse import quote
+
+from ...module_utils.errors import FarfleetError, InvalidInput, Unsupported
+from .client import Api, Object, annotations_of
+
+NODES = "/api/v1/nodes"
+MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+
+
+def node_path(name: str) -> str:
+    return f"{NODES}/{quote(name, safe='')}"
+
+
+def all_nodes(api: Api, **query: str) -> dict[str, Object]:
+    return {node["metadata"]["name"]: node for node in api.items(NODES, **query)}
+
+
+def get_node(api: Api, name: str) -> Object:
+    node = api.get(node_path(name))
+    if node is None:
+        raise unknown_node(api, name, all_nodes(api))
+    return node
+
+
+def unknown_node(api: Api, name: str, known: Iterable[str]) -> InvalidInput:
+    close = get_close_matches(name, known, n=1)
+    return InvalidInput(
+        f"the cluster at {api.server} has no such Node, and farfleet creates none",
+        where=name,
+        remedy="Join the host to the cluster, or set `node_name`" + (f"; did you mean {close[0]}?" if close else "."),
+    )
+
+
+@dataclass(frozen=True)
+class Record:
+    """A versioned JSON document in one annotation, so that it changes in the same write as what it records."""
+
+    annotation: str
+    version: int = 1
+
+    def load(self, node: Object) -> dict[str, Any] | None:
+        text = annotations_of(node).get(self.annotation)
+        if text is None:
+            return None
+        where = f"{node['metadata']['name']}: annotation {self.annotation}"
+        try:
+            document: dict[str, Any] = json.loads(text)
+            version = int(document.pop("version"))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            remedy = "Restore or remove it with `kubectl annotate node`."
+            raise FarfleetError("this is not farfleet's record", where=where, remedy=remedy) from error
+        if version > self.version:
+            cause = f"format version {version} comes from a newer farfleet"
+            raise Unsupported(cause, where=where, remedy="Upgrade farfleet.")
+        return document
+
+    def patch(self, document: Mapping[str, Any] | None) -> dict[str, str | None]:
+        """Return the annotations' merge patch; no document removes the annotation."""
+        text = json.dumps({**document, "version": self.version}, sort_keys=True) if document else None
+        return {self.annotation: text}
+
+
+def pods_on(api: Api, node_name: str, selector: str = "") -> list[Object]:
+    """Return the pods that have not finished."""
+    fields = f"spec.nodeName={node_name},status.phase!=Succeeded,status.phase!=Failed"
+    return api.items("/api/v1/pods", fieldSelector=fields, labelSelector=selector)
+
+
+def pod_name(pod: Object) -> str:
+    return "{namespace}/{name}".format(**pod["metadata"])
+
+
+def pod_path(pod: Object) -> str:
+    return "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
+
+
+def controller_of(pod: Object) -> Object | None:
+    return next((owner for owner in pod["metadata"].get("ownerReferences", ()) if owner.get("controller")), None)
+
+
+def daemon_set_of(pod: Object) -> str | None:
+    """Return namespace/name."""
+    owner = controller_of(pod)
+    return f"{pod['metadata']['namespace']}/{owner['name']}" if owner and owner["kind"] == "DaemonSet" else None
+
+
+def is_static(pod: Object) -> bool:
+    return MIRROR_ANNOTATION in annotations_of(pod)
+
+
+def is_terminating(pod: Object) -> bool:
+    return "deletionTimestamp" in pod["metadata"]
