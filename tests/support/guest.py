@@ -152,6 +152,7 @@ class Guest:
         self.ssh_config.write_text("".join(f"{name} {value}\n" for name, value in options.items()))
         variables = {
             "ansible_ssh_args": shlex.join(["-F", str(self.ssh_config)]),
+            "ansible_user": "root",
             "ansible_pipelining": True,
             "ansible_timeout": 60,
             "ansible_python_interpreter": NODE_PYTHON,

@@ -61,15 +61,19 @@ class PausedServices(Resource[Services, Step]):
     def observe(self) -> Services:
         if not self._systemd.present:
             return Services(unknown=self._names)
+        left_paused = () if self._guarding else _recorded(self._host)
         listed = self._systemd.show_all(self._names, "LoadState", "ActiveState", *DEPENDENTS)
-        running = {unit["Id"]: unit for unit in listed if unit["ActiveState"] in RUNNING_STATES}
+        # A killed run's watcher may start what was left paused at any moment, so that counts as running.
+        running = {
+            unit["Id"]: unit for unit in listed if unit["ActiveState"] in RUNNING_STATES or unit["Id"] in left_paused
+        }
         others = {name for unit in running.values() for kind in DEPENDENTS for name in unit[kind].split()}
         dependents = self._systemd.show_all(sorted(others - set(running)), "ActiveState")
         return Services(
             running=tuple(running),
             unknown=tuple(unit["Id"] for unit in listed if unit["LoadState"] == "not-found"),
             dependents=tuple(unit["Id"] for unit in dependents if unit["ActiveState"] in RUNNING_STATES),
-            left_paused=() if self._guarding else _recorded(self._host),
+            left_paused=left_paused,
         )
 
     def plan(self, observed: Services, upstream: Sequence[Step]) -> Sequence[Step]:

@@ -1,0 +1,58 @@
+import os
+import signal
+from contextlib import ExitStack
+
+import pytest
+
+from ansible_collections.farfleet.node.plugins.module_utils import agent, bundle
+from ansible_collections.farfleet.node.plugins.module_utils.host import Host
+from ansible_collections.farfleet.node.plugins.module_utils.steps import Policy
+from farfleet.simulator import SimulatedNode
+
+
+class ManagedNode(SimulatedNode):
+    @property
+    def host(self):
+        return Host(self.root, read_only=False)
+
+    def attempt(self, concern, *, check=False, allow=(), **options):
+        return agent.handle(concern, options, Policy.parse({"allow": allow}), check_mode=check)
+
+    def converge(self, concern, **options):
+        result = self.attempt(concern, **options)
+        assert not result.get("failed"), result["msg"]
+        return result
+
+    def actions(self, concern, **options):
+        return [step["action"] for step in self.converge(concern, **options)["steps"]]
+
+    def killed_in(self, concern, **options):
+        """Make a run in a process of its own, which an injected fault must kill."""
+        child = os.fork()
+        if child == 0:
+            try:
+                self.attempt(concern, **options)
+            finally:
+                os._exit(0)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
+
+
+@pytest.fixture(scope="session")
+def compiled_agent(tmp_path_factory):
+    host = Host(tmp_path_factory.mktemp("agent"), read_only=False)
+    bundle.install(host)
+    return host.path(bundle.INSTALLED_AGENT).resolve()
+
+
+@pytest.fixture
+def start(tmp_path, compiled_agent):
+    """Create a node and activate it. It has the agent's files, which are slow to compile, and no current agent."""
+    with ExitStack() as stack:
+
+        def start_node(*gpus, **options):
+            node = ManagedNode.create(tmp_path / "node", gpus, **options)
+            node.path(bundle.INSTALLED_AGENT).parent.mkdir(parents=True)
+            node.path(bundle.INSTALLED_AGENT).with_name(compiled_agent.name).symlink_to(compiled_agent)
+            return stack.enter_context(node.activate())
+
+        yield start_node
