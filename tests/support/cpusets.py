@@ -23,7 +23,7 @@ class CpusetNode:
     def running(cls, folder, monkeypatch):
         gpus = [GpuSpec("H100-80GB", numa_node=0), GpuSpec("H100-80GB", numa_node=1)]
         node = cls(SimulatedNode.create(folder, gpus, cores=4))
-        # Compiling the agent, a new process for each systemctl and waiting for the disk would be most of each test's time.
+        # Compiling the agent, starting a process for each systemctl and syncing would be most of a test's time.
         node.write(f"{bundle.INSTALLED_AGENT}/__main__.py", "")
         monkeypatch.setattr(Host, "query", lambda _, argv, **options: node._query(argv))
         monkeypatch.setattr(systemd, "spawn", lambda *_: _Echo())

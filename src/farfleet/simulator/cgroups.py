@@ -58,7 +58,7 @@ def set_property(root: Path, unit: str, assignments: Sequence[str]) -> None:
         key, _, value = assignment.partition("=")
         if key not in REQUESTS:
             raise systemd.JobFailed(f"Unknown assignment: {assignment}")
-        _write(root / CONTROL / f"{unit}.d/50-{key}.conf", f"[Slice]\n{key}={value.replace(',', ' ')}")
+        _write(root / CONTROL / f"{unit}.d/50-{key}.conf", f"[Slice]\n{key}=\n{key}={value.replace(',', ' ')}")
     if (root / CGROUPS / unit).is_dir():
         _make(root, unit)
         _settle(root)

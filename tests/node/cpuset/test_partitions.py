@@ -179,7 +179,7 @@ def test_missing_persistence_is_drift_that_is_mended_under_running_work(node, lo
 
 
 @pytest.mark.parametrize(
-    ("verb", "unit"), [("set-property", "b.slice"), ("start", "c.slice"), ("restart", "c.service"), ("stop", "d.slice")]
+    ("verb", "unit"), [("set-property", "b.slice"), ("start", "c.slice"), ("restart", "a.service"), ("stop", "d.slice")]
 )
 def test_a_failure_restores_the_partitions_and_what_boot_would_restore(node, verb, unit):
     node.settle({"name": "a", "cpus": "1"}, {"name": "b", "cpus": "2"}, {"name": "d", "cpus": "4"})

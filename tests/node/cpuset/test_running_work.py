@@ -78,3 +78,10 @@ def test_one_pinned_thread_counts_and_an_affinity_inherited_from_systemd_does_no
     for thread, cpus in ((60, "0-7"), (61, "7")):
         node.write(f"/proc/60/task/{thread}/status", f"VmSize:\t1 kB\nCpus_allowed_list:\t{cpus}\n")
     assert "pid 60 (worker) on CPUs 7" in node.refused(INFERENCE)["msg"]
+
+
+def test_a_cgroup_that_stays_confined_after_a_removal_is_named(node):
+    node.systemctl("set-property", "system.slice", "AllowedCPUs=0-5")
+    node.settle(INFERENCE)
+    (warning,) = node.settle(state="absent")["warnings"]
+    assert warning.startswith("system.slice has a limit of its own") and "set it to 0-7,14-15" in warning

@@ -13,7 +13,7 @@ from . import cgroups, kubelet, records, slices
 from .allocation import allocate
 from .cgroups import Cgroup
 from .cpulist import Cpus, render, union
-from .model import Partition, Request, slice_name, withheld
+from .model import UNIT_PREFIX, Partition, Request, slice_name, withheld
 from .topology import Topology, cpus_near, cpus_of, read_topology
 
 
@@ -47,7 +47,8 @@ def place(host: Host, requests: Sequence[Request], own_slices: Collection[str], 
         kubelet.require_no_conflict(advice)
     _require_unclaimed(partitions, others)
     taken = withheld(partitions) | union(cgroup.cpus for cgroup in others.values() if cgroup.keeps_others_out)
-    warnings = tuple(_warnings(requests, partitions, topology, near))
+    freed = withheld(each for each in records.load(host) if each.slice in own_slices) - taken
+    warnings = (*_warnings(requests, partitions, topology, near), *_still_confined(others, freed))
     return Placement(partitions, topology, topology.online - taken, advice, warnings)
 
 
@@ -102,4 +103,14 @@ def _warnings(
             yield (
                 f"{request.label} shares physical cores with CPUs {render(siblings)}, where other work runs."
                 " List those too, or ask for `cores`."
+            )
+
+
+def _still_confined(others: Mapping[str, Cgroup], freed: Cpus) -> Iterator[str]:
+    for name, cgroup in others.items():
+        limited = cgroup.requested_cpus and not cgroup.keeps_others_out and not name.startswith(UNIT_PREFIX)
+        if limited and (missed := freed - cgroup.requested_cpus):
+            yield (
+                f"{name} has a limit of its own, so it does not get CPUs {render(missed)} back. Clearing AllowedCPUs="
+                f" does not widen running work: set it to {render(cgroup.requested_cpus | missed)}, or restart it."
             )

@@ -83,17 +83,17 @@ class Partitions(Resource[Observed, SliceStep]):
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[SliceStep]:
         steps = transition(observed.slices, [*self.placement.partitions, *observed.lingering])
-        last_of = {step.target: position for position, step in enumerate(steps)}
-        for position in last_of.values():
-            if harm := " and ".join(self._harm(steps[position], observed)):
-                steps[position] = replace(steps[position], needs=(OptIn.DRAIN,), reason=harm)
+        outcomes = {step.target: step.partition for step in steps}
+        for position, step in enumerate(steps):
+            # A slice has at most one such step, among those that open and close it.
+            if step.action in ("create_partition", "update_partition") and (new := outcomes[step.target]):
+                harm = " and ".join(self._harm(new, observed))
+                steps[position] = replace(step, needs=(OptIn.DRAIN,) if harm else (), reason=harm)
         return steps
 
-    def _harm(self, step: SliceStep, observed: Observed) -> Iterator[str]:
-        old, new, recorded = observed.slices[step.target], step.partition, observed.recorded.get(step.target)
-        if new is None:
-            return
-        if old.cgroup and (members := observed.members.get(step.target)):
+    def _harm(self, new: Partition, observed: Observed) -> Iterator[str]:
+        old, recorded = observed.slices[new.slice], observed.recorded.get(new.slice)
+        if old.cgroup and (members := observed.members.get(new.slice)):
             work = processes.listed(members)
             if new in observed.lingering:
                 if recorded:

@@ -6,10 +6,12 @@ set with `systemctl set-property` or read from an environment file.
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ..errors import FarfleetError, NotConverged
 from ..host import Host
@@ -121,16 +123,14 @@ def configure(host: Host, partition: Partition) -> None:
     present = read_slice(host, name)
     put_files(host, _files(partition))
     if not partition.keeps_others_out and present.mode != "member":
-        _set_mode(host, partition)
+        _run_service(partition, Systemd(host).restart)
     if not present.has_properties(partition) or not present.is_granted(partition):
         cpus, memory_nodes = render(partition.cpus), render(partition.memory_nodes)
         host.run(["systemctl", "set-property", name, f"AllowedCPUs={cpus}", f"AllowedMemoryNodes={memory_nodes}"])
     if present.cgroup is None:
-        Systemd(host).start(name)
-    if partition.keeps_others_out and (
-        present.mode != partition.isolation.kernel_name or not read_slice(host, name).is_granted(partition)
-    ):
-        _set_mode(host, partition)
+        _run_service(partition, partial(Systemd(host).start, name))
+    if partition.keeps_others_out and not read_slice(host, name).is_granted(partition):
+        _run_service(partition, Systemd(host).restart)
 
 
 def require_granted(host: Host, partition: Partition) -> None:
@@ -156,13 +156,13 @@ def remove(host: Host, name: str) -> None:
         # Otherwise the CPUs come back only some time after the cgroup has gone.
         shared = replace(present.as_partition(), isolation=Isolation.SHARED)
         put_files(host, _files(shared))
-        _set_mode(host, shared)
+        _run_service(shared, Systemd(host).restart)
     if read_slice(host, name).populated:  # Stopping a slice kills what is in it.
         raise FarfleetError("a process has just started in it", where=name, remedy="Run again.")
     if present.cgroup:
         Systemd(host).stop(name)
     put_files(host, dict.fromkeys(_paths(name)))
-    for folder in (f"{CONTROL_DIR}/{name}.d", MODE_DIR):
+    for folder in (f"{CONTROL_DIR}/{name}.d", MODE_DIR, os.path.dirname(MODE_DIR)):
         with suppress(OSError):
             host.path(folder).rmdir()
 
@@ -175,14 +175,14 @@ def put_files(host: Host, files: Mapping[str, str | None]) -> None:
             host.write(path, text)
 
 
-def _set_mode(host: Host, partition: Partition) -> None:
+def _run_service(partition: Partition, job: Callable[[str], None]) -> None:
     service = _service(partition.slice)
     try:
-        Systemd(host).restart(service)
+        job(service)
     except FarfleetError as error:
         needs = "`isolation: isolated` needs Linux 6.1. " if partition.isolation is Isolation.ISOLATED else ""
         raise FarfleetError(
-            f"it could not be made {partition.isolation.value}",
+            f"it could not be made {partition.isolation.value}: {error.cause}",
             where=partition.slice,
             remedy=f"{needs}See `journalctl -u {service}`.",
         ) from error
