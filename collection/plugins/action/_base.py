@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+from ansible import context as run_context
 from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 
@@ -17,6 +18,7 @@ from ..module_utils import bundle
 from ..module_utils.errors import FarfleetError, InvalidInput, from_os_error
 from ..plugin_utils.concerns import Concern, Context, policy_options
 from ..plugin_utils.documents import Document
+from ..plugin_utils.lookup import find_in, project_folders
 
 
 class FarfleetAction(ActionBase):
@@ -65,17 +67,14 @@ class FarfleetAction(ActionBase):
     def find_file(self, name: str) -> Path:
         try:
             return Path(self._find_needle("files", name))
-        except AnsibleError as error:
-            # Playbooks that ship in the collection have no files of the user's beside them.
-            folders = [Path(self.variables.get("inventory_dir") or ".").absolute(), Path.cwd()]
-            for folder in folders:
-                if (folder / name).exists():
-                    return folder / name
-            raise InvalidInput(
-                "there is no such file on the controller",
-                where=name,
-                remedy=f"Give a path relative to the playbook, to {' or to '.join(map(str, dict.fromkeys(folders)))}.",
-            ) from error
+        except AnsibleError:
+            return find_in(self.project_folders(), name)
+
+    def project_folders(self) -> list[Path]:
+        """Return where the user's files may be. Ansible looks beside a playbook, but ours are in the collection."""
+        playbooks = [Path(argument) for argument in run_context.CLIARGS.get("args") or ()]
+        inventory = self.variables.get("inventory_dir")
+        return project_folders(Path(inventory) if inventory else None, playbooks)
 
     def ask_node(
         self, name: str, options: Mapping[str, Any], policy: Mapping[str, Any] | None = None

@@ -1,0 +1,106 @@
+"""Lets one host's action hear from other hosts.
+
+Each host's action runs in a process of its own, at a time that forks and `serial` decide. So the first to need
+its peers runs the same task for them, in a silent play, with each one's own variables, connection and become.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ansible import constants, context
+from ansible.executor.task_queue_manager import TaskQueueManager
+from ansible.playbook.task import Task
+
+from ._base import FarfleetAction
+
+# Set, for a peer's copy of the task, to the folder that takes its answer.
+ASKED = "_farfleet_answer_in"
+# What repeats the task or acts on its result; the peer's own turn does that.
+OMITTED_KEYWORDS = {"loop", "loop_control", "register", "notify", "until", "retries", "changed_when", "failed_when"}
+
+
+class _SilentQueue(TaskQueueManager):
+    def load_callbacks(self) -> None:
+        pass
+
+
+def once_for_task(action: FarfleetAction, key: str, make: Callable[[], Any]) -> Any:
+    """Return a JSON value that is made by the first host to ask for it in this task."""
+    path = Path(constants.DEFAULT_LOCAL_TMP, f"farfleet-{action._task._uuid}-{key}.json")  # type: ignore[attr-defined]
+    with path.open("a+") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if not path.stat().st_size:
+            file.write(json.dumps(make()))
+        file.seek(0)
+        return json.load(file)
+
+
+def is_asked(action: FarfleetAction) -> bool:
+    return ASKED in action.variables
+
+
+def reply(action: FarfleetAction, answer: Any) -> dict[str, Any]:
+    with tempfile.NamedTemporaryFile("w", dir=action.variables[ASKED], delete=False) as file:
+        json.dump({action.host_name: answer}, file)
+    return {"changed": False}
+
+
+def ask(action: FarfleetAction, hosts: Sequence[str]) -> dict[str, Any]:
+    """Return the replies by host. One that is unreachable, or that skips the task, gives none."""
+    if not hosts:
+        return {}
+    task, play_context = action._task, action._play_context
+    variable_manager = task.get_variable_manager()
+    inventory = variable_manager._inventory
+    with tempfile.TemporaryDirectory(dir=constants.DEFAULT_LOCAL_TMP) as folder:  # type: ignore[attr-defined]
+        queue = _SilentQueue(
+            inventory=inventory,
+            variable_manager=variable_manager,
+            loader=action._loader,
+            passwords={"conn_pass": play_context.password, "become_pass": play_context.become_pass},
+            forks=context.CLIARGS.get("forks"),
+        )
+        # This process is a fork, so the real play's batch is untouched.
+        inventory.restrict_to_hosts([inventory.get_host(name) for name in hosts])
+        try:
+            queue.run(_play_of(task, {**_loop_variables(action), ASKED: folder}))
+        finally:
+            queue.cleanup()
+        return {
+            host: answer for path in Path(folder).iterdir() for host, answer in json.loads(path.read_text()).items()
+        }
+
+
+def _loop_variables(action: FarfleetAction) -> dict[str, Any]:
+    names = (action.variables.get(key) for key in ("ansible_loop_var", "ansible_index_var"))
+    return {name: action.variables[name] for name in names if name}
+
+
+def _play_of(task: Task, variables: dict[str, Any]) -> Any:
+    """Return the task's play, holding just that task, read afresh because this host's values are in it by now."""
+    source = {key: value for key, value in task._ds.items() if key not in OMITTED_KEYWORDS and key[:5] != "with_"}
+    block = task._parent.copy(exclude_tasks=True)
+    fresh = Task.load(
+        {**source, "vars": {**source.get("vars", {}), **variables}, "tags": ["always"]},
+        block=block,
+        role=task._role,
+        variable_manager=task.get_variable_manager(),
+        loader=task.get_loader(),
+    )
+    block.block, block.rescue, block.always = [fresh], [], []
+    play = task.get_play()
+
+    class OneTaskPlay(type(play)):  # type: ignore[misc]
+        def compile(self) -> list[Any]:
+            return [block]
+
+    only = play.copy()
+    only.__class__ = OneTaskPlay
+    only.gather_facts, only.strategy, only.any_errors_fatal, only.max_fail_percentage = False, "linear", False, None
+    return only

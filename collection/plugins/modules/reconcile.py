@@ -1,0 +1,146 @@
+DOCUMENTATION = r"""
+module: reconcile
+short_description: Plan MIG layouts for a task manifest and converge to them
+description:
+  - Plans once for the whole O(pool), places each task once, and converges this host's GPUs to its share.
+  - While the tasks, the settings and the GPUs stay the same, the stored plan stands.
+  - The first host to reach the task observes the pool's other hosts in the play, whatever C(serial) and C(forks) are.
+  - A host of the pool that cannot be observed keeps its share. If a new plan is needed and that share is not in
+    the O(plan) file, the task fails before any change.
+extends_documentation_fragment: farfleet.node.converge
+options:
+  workload:
+    description:
+      - The path of a task manifest on the controller, or the manifest itself. A file is never templated.
+      - Required, unless O(state=absent) and O(name) is given.
+    type: raw
+  name:
+    description:
+      - The name under which the workload owns GPUs.
+      - By default the manifest's C(name), else its file's name without the suffix, else V(inline).
+    type: str
+  devices:
+    description:
+      - This host's GPUs for the workload. V(all), or a list of indices, UUIDs and PCI addresses.
+      - By default, every MIG-capable GPU with no other owner.
+    type: raw
+  pool:
+    description: The inventory group whose hosts share the tasks. By default, this host alone.
+    type: str
+  plan:
+    description: A file on the controller in which the pool's plan is kept, to commit to Git.
+    type: path
+  mode:
+    description: V(static) converges each GPU to one layout, for a scheduler to start the work on.
+    type: str
+    choices: [static]
+    default: static
+  algorithm:
+    description: How timed plans are made. V(far) is the paper's algorithm, and V(best) improves on it.
+    type: str
+    choices: [best, far]
+    default: best
+  effort:
+    description: How hard V(best) searches, as a multiple of its usual work.
+    type: float
+    default: 1
+  min_gain:
+    description:
+      - After the inputs change, present layouts stay unless new ones shorten the makespan by more than this fraction.
+    type: float
+    default: 0.05
+  pause_services:
+    description: Services to stop while MIG devices change, as for M(farfleet.node.mig).
+    type: list
+    elements: str
+    default: []
+  state:
+    description: V(absent) gives up the workload's GPUs and puts back the layouts that it replaced.
+    type: str
+    choices: [present, absent]
+    default: present
+  share:
+    description: This host's share of a plan that C(farfleet.node.site) has made already. Not for other playbooks.
+    type: dict
+"""
+
+EXAMPLES = r"""
+- name: Lay out the pool's GPUs for the nightly batch
+  farfleet.node.reconcile:
+    workload: workloads/nightly.yml
+    pool: batch_nodes
+    plan: plans/nightly.json
+  register: nightly
+
+- name: Lay out one GPU for two tasks
+  farfleet.node.reconcile:
+    devices: [0]
+    workload:
+      version: 1
+      tasks:
+        - {name: embed, seconds: {1g: 300, 3g: 140, 7g: 90}}
+        - {name: train, seconds: {3g: 410, 7g: 190}}
+
+- name: Give the GPUs back
+  farfleet.node.reconcile:
+    name: nightly
+    state: absent
+"""
+
+RETURN = r"""
+tasks:
+  description: The tasks that are placed on this host.
+  returned: when O(state=present)
+  type: list
+  elements: dict
+  contains:
+    name: {description: The task's name., type: str}
+    host: {description: This host's name in the inventory., type: str}
+    gpu: {description: The GPU's index., type: int}
+    gpu_uuid: {description: The GPU's UUID., type: str}
+    placement: {description: "The instance, such as C(3g.40gb@4); null on a whole card.", type: str}
+    uuid:
+      description: The MIG UUID, or a whole card's, for C(CUDA_VISIBLE_DEVICES). Null in check mode until it exists.
+      type: str
+    start: {description: "When it starts in the plan, in seconds. Tasks on one instance run in turn.", type: float}
+    end: {description: When it ends in the plan., type: float}
+makespan:
+  description: When the pool's last task ends, in seconds.
+  returned: when O(state=present)
+  type: float
+makespans:
+  description: What each way of planning reaches; null where it has no plan.
+  returned: when O(state=present)
+  type: dict
+  contains:
+    timed: {description: Repartitioning as tasks finish., type: float}
+    far: {description: "The same, by the FAR algorithm alone.", type: float}
+    static: {description: The best fixed layouts found., type: float}
+    unpartitioned: {description: Whole GPUs., type: float}
+lower_bound:
+  description: No plan of this mode ends sooner.
+  returned: when O(state=present)
+  type: float
+plan_hash:
+  description: The hash of the plan's inputs.
+  returned: when O(state=present)
+  type: str
+workload:
+  description: The name under which the workload owns GPUs.
+  returned: when O(state=present)
+  type: str
+gpus:
+  description: All of the node's GPUs, as M(farfleet.node.node_info) describes them.
+  returned: when O(state=present)
+  type: list
+  elements: dict
+steps:
+  description: The changes that were made, or in check mode would be, as for M(farfleet.node.mig).
+  returned: success
+  type: list
+  elements: dict
+persistent:
+  description: Whether the layouts are restored at boot.
+  returned: success
+  type: bool
+"""

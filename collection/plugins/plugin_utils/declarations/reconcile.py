@@ -1,0 +1,42 @@
+"""`farfleet_reconcile`. The manifest may be large, so it is read once for a pool rather than here, for each host."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ...module_utils.errors import FarfleetError, InvalidInput
+from .. import schemas
+from ..concerns import Context
+from ..pool.workload import Workload
+from . import scheduler
+
+NODE_OPTIONS = ("devices", "pause_services")
+
+
+def is_absent(options: Mapping[str, Any]) -> bool:
+    return bool(options.get("state") == "absent")
+
+
+def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetError]:
+    if is_absent(options):
+        return
+    if isinstance(options["workload"], str):
+        context.find_file(options["workload"])
+    pool, memberships = options.get("pool"), context.variable("group_names")
+    if pool not in (None, "all") and memberships is not None and pool not in memberships:
+        yield InvalidInput(
+            f"{context.host} is not in a group named {pool!r}",
+            where=context.locate(["pool"]),
+            remedy=schemas.suggest(pool, ["all", *memberships]),
+        )
+
+
+def node_options(options: Mapping[str, Any], context: Context) -> dict[str, Any]:
+    """Without a `share` added, the node previews the one that it stored last."""
+    declared = scheduler.declared(context)
+    own = {key: options[key] for key in NODE_OPTIONS if key in options}
+    own["mig_strategy"] = declared and declared.mig_strategy
+    if is_absent(options):
+        own["release"] = options.get("name") or Workload.load(options, context.find_file).name
+    return own

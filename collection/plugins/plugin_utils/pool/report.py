@@ -1,0 +1,41 @@
+"""What `reconcile` returns of a host's share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...module_utils.workload.shares import WHOLE, Share
+
+
+def describe_share(share: Share, gpus: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """`gpus` are the node's, as it reported them; in a preview, a device yet to be made has no UUID."""
+    by_uuid = {gpu["uuid"]: gpu for gpu in gpus}
+    tasks = [
+        {
+            **run,
+            "host": planned["node"],
+            "gpu": by_uuid[planned["uuid"]]["index"],
+            "gpu_uuid": planned["uuid"],
+            "placement": None if instance["profile"] == WHOLE else f"{instance['profile']}@{instance['start']}",
+            "uuid": _device_uuid(by_uuid[planned["uuid"]], instance),
+        }
+        for planned in share["gpus"]
+        for instance in planned["instances"]
+        for run in instance["tasks"]
+    ]
+    return {
+        "workload": share["workload"],
+        "plan_hash": share["inputs"],
+        "makespan": share["makespan"],
+        "lower_bound": share["lower_bound"],
+        "makespans": share["makespans"],
+        "tasks": tasks,
+    }
+
+
+def _device_uuid(gpu: Mapping[str, Any], planned: Mapping[str, Any]) -> str | None:
+    if planned["profile"] == WHOLE:
+        return str(gpu["uuid"])
+    standing = (instance for instance in gpu["instances"] if instance["start"] == planned["start"])
+    return next((device["uuid"] for instance in standing for device in instance["devices"]), None)

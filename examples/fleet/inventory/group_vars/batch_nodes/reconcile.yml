@@ -1,0 +1,6 @@
+---
+# Every MIG-capable GPU that farfleet_mig does not claim serves the nightly batch.
+farfleet_reconcile:
+  workload: workloads/nightly.yml
+  pool: batch_nodes
+  mode: static

@@ -1,0 +1,28 @@
+---
+# Reads only. site.yml, `farfleet audit` and `farfleet plan -i` all start with it.
+- name: Survey the fleet
+  hosts: "{{ farfleet_hosts | default('all') }}"
+  gather_facts: false
+  become: true
+  # A pool is planned once all of its hosts have answered.
+  strategy: ansible.builtin.linear
+  tags: always
+  tasks:
+    - name: Check the variables and observe each node
+      farfleet.node.survey:
+      register: farfleet_observed
+
+    - name: Plan each pool once # noqa: run-once[task]
+      farfleet.node.plan_pools:
+        return_plans: "{{ farfleet_return_plans | default(false) }}"
+      run_once: true
+      register: farfleet_pools
+
+    - name: Check that nothing is in the way
+      farfleet.node.approve:
+        survey: "{{ farfleet_observed }}"
+        share: "{{ farfleet_pools.shares[inventory_hostname] | default(omit) }}"
+        pool_error: "{{ farfleet_pools.errors[inventory_hostname] | default(omit) }}"
+      register: farfleet_survey
+      # One host's fault stops the run before any host changes.
+      any_errors_fatal: true

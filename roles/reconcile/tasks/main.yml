@@ -1,0 +1,8 @@
+---
+- name: Reconcile the GPUs with the workload
+  farfleet.node.reconcile:
+    declaration: "{{ farfleet_reconcile }}"
+    allow: "{{ farfleet_allow | default([]) }}"
+    share: "{{ farfleet_share | default(none) }}"
+  when: farfleet_reconcile | default(none) is not none
+  register: farfleet_reconcile_result

@@ -1,0 +1,1 @@
+"""The example fleet, on simulated hardware."""

@@ -1,0 +1,30 @@
+"""The example fleet's nodes. `python -m farfleet.demo.hardware FOLDER` makes the one that FOLDER is named after."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from ..simulator import SimulatedNode
+
+
+def _inference_node(folder: Path) -> SimulatedNode:
+    return SimulatedNode.create(folder, gpus=["H100-80GB", "H100-80GB"])
+
+
+NODES: dict[str, Callable[[Path], SimulatedNode]] = {
+    "gpu-01": _inference_node,
+    "gpu-02": lambda folder: SimulatedNode.create(folder, gpus=["A100-40GB", "L4"]),
+    "gpu-03": lambda folder: SimulatedNode.create(folder, gpus=["A30"]),
+}
+
+
+def main(folder: Path) -> None:
+    if folder.name not in NODES:
+        sys.exit(f"The example has no simulated node {folder.name}; it has {', '.join(NODES)}.")
+    print(NODES[folder.name](folder).python)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

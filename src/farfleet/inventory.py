@@ -1,0 +1,73 @@
+"""Reads a fleet through Ansible, with the user's own configuration, connections and vault settings."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One task's result on one host. `status` is ok, failed or unreachable."""
+
+    host: str
+    module: str
+    status: str
+    result: dict[str, Any]
+
+    @property
+    def message(self) -> str:
+        return str(self.result.get("msg", "")).strip()
+
+
+def ansible_command(program: str) -> list[str]:
+    """Return how to start one of Ansible's programs, such as `playbook`, from this Python whatever PATH holds."""
+    return [sys.executable, "-m", "ansible", program]
+
+
+def preview_playbook(
+    name: str, inventory: Sequence[str], limit: str | None = None, variables: Mapping[str, Any] | None = None
+) -> list[Outcome]:
+    """Run one of the collection's playbooks in check mode."""
+    command = [*ansible_command("playbook"), f"farfleet.node.{name}", "--check", "-e", json.dumps(variables or {})]
+    return _outcomes(command, inventory, limit)
+
+
+def run_module(
+    name: str, arguments: Mapping[str, Any], inventory: Sequence[str], limit: str | None = None
+) -> dict[str, Outcome]:
+    """Run one of the collection's modules on every host, as root."""
+    command = [*ansible_command("adhoc"), "all", "--become", "-m", f"farfleet.node.{name}"]
+    command += ["-a", json.dumps(arguments)] if arguments else []
+    return {outcome.host: outcome for outcome in _outcomes(command, inventory, limit)}
+
+
+def node_info(inventory: Sequence[str], limit: str | None = None) -> dict[str, Outcome]:
+    return run_module("node_info", {}, inventory, limit)
+
+
+def _outcomes(command: list[str], inventory: Sequence[str], limit: str | None) -> list[Outcome]:
+    command += [f"--inventory={source}" for source in inventory]
+    command += [f"--limit={limit}"] if limit else []
+    environment = {
+        **os.environ,
+        "ANSIBLE_STDOUT_CALLBACK": "farfleet.node.results",
+        "ANSIBLE_LOAD_CALLBACK_PLUGINS": "true",
+        "ANSIBLE_INVENTORY_UNPARSED_FAILED": "true",
+        "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "true",
+    }
+    done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8")
+    outcomes = [Outcome(**json.loads(line)) for line in done.stdout.splitlines() if line.startswith('{"host": ')]
+    where = ", ".join(inventory)
+    if not outcomes and done.returncode:
+        raise FarfleetError(f"Ansible could not run:\n{done.stderr.strip()}", where=where)
+    if not outcomes:
+        raise InvalidInput("no host was selected", where=where, remedy="Check the inventory and the limit.")
+    return outcomes
