@@ -1,12 +1,18 @@
 """A simulated node with a container engine, driven through the container_runtime module."""
 
+import contextlib
+import io
 import json
+import os
+import signal
+import subprocess
 
 import tomlkit
 
 from ansible_collections.farfleet.node.plugins.module_utils import agent
+from ansible_collections.farfleet.node.plugins.module_utils.host import Host
 from ansible_collections.farfleet.node.plugins.module_utils.steps import Policy
-from farfleet.simulator import engines, systemd
+from farfleet.simulator import engines, programs, systemd
 
 DAEMON_JSON = "/etc/docker/daemon.json"
 CONFIG_TOML = "/etc/containerd/config.toml"
@@ -37,11 +43,31 @@ class Site:
     def __init__(self, node):
         self.node = node
         self.root = node.root
+        self.commands = []
+
+    def run_stand_ins_in_process(self, monkeypatch):
+        """Spare each command the start of a Python, and note it in `commands`."""
+        really_run = subprocess.run
+
+        def run(argv, **options):
+            self.commands.append(list(argv))
+            launcher = self.node.folder / "bin" / argv[0]
+            if launcher.is_symlink() or not launcher.exists() or b"simulator.programs" not in launcher.read_bytes():
+                return really_run(argv, **options)
+            with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
+                status = programs.run(argv[0], list(argv[1:]))
+            return subprocess.CompletedProcess(argv, status, out.getvalue(), err.getvalue())
+
+        monkeypatch.setattr(subprocess, "run", run)
 
     def install(self, engine, files=None, **options):
         for path, text in (files or {}).items():
             self.write(path, text)
         engines.install(self.node, engine, **options)
+
+    def use_real(self, program):
+        self.node.remove_program(program.name)
+        (self.node.folder / "bin" / program.name).symlink_to(program)
 
     def write(self, path, text):
         self.node.path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -57,6 +83,26 @@ class Site:
     def attempt(self, *, check=False, allow=(), **options):
         with self.node.activate():
             return agent.handle("container_runtime", options, Policy.parse({"allow": allow}), check_mode=check)
+
+    def killed_at(self, change, **options):
+        """Run in a child that is killed just before its nth change to the node. Return whether it got that far."""
+        child = os.fork()
+        if child:
+            status = os.waitpid(child, 0)[1]
+            assert os.waitstatus_to_exitcode(status) in (0, -signal.SIGKILL)
+            return os.WIFSIGNALED(status)
+        changes = iter(range(change))
+
+        def require_writable(host):
+            if next(changes, None) is None:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        try:
+            Host.require_writable = require_writable
+            self.converge(**options)
+            os._exit(0)
+        finally:
+            os._exit(1)
 
     def converge(self, **options):
         result = self.attempt(**options)

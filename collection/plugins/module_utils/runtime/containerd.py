@@ -75,8 +75,8 @@ class Containerd(Engine):
         # containerd stays up when a plugin fails, even the one that serves kubelet.
         socket = self.host.path(main.get(("grpc", "address")) or "/run/containerd/containerd.sock")
         listing = self.host.query(["ctr", "--address", str(socket), "plugins", "ls"]).stdout
-        rows = [line.split() for line in listing.splitlines()]
-        return Daemon(None, containers, tuple(f"plugin {row[0]}.{row[1]}" for row in rows if row[-1:] == ["error"]))
+        failed = [".".join(line.split()[:2]) for line in listing.splitlines() if line.rstrip().endswith(" error")]
+        return Daemon(None, containers, tuple(f"plugin {name}" for name in failed if "cri" in name.split(".")))
 
     def ctk_source(self, files: Files, target: str) -> ConfigFile:
         """The runtime that nvidia-ctk clones may stand in any of the files. Imports would lead out of the copy."""

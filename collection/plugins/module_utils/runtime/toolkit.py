@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..converge import Resource
@@ -11,6 +11,7 @@ from ..errors import FarfleetError
 from ..host import Host
 from ..steps import Step
 from ..store import StateFile
+from ..systemd import Systemd, daemon_reload_step
 from .cdi import INSTALL_TOOLKIT
 from .declaration import Toolkit
 from .packages import HEADER, PACKAGES, package_manager
@@ -35,6 +36,8 @@ class Observed:
     record: dict[str, Any]
     present: Installation
     wanted: Installation
+    # Looked up only where packages change.
+    exposed_containers: tuple[str, ...] = ()
 
 
 class PinnedToolkit(Resource[Observed, Step]):
@@ -49,27 +52,26 @@ class PinnedToolkit(Resource[Observed, Step]):
         record = RECORD.load(self.host)
         if not (self.toolkit or record):
             return Observed(record, Installation({}, {}), Installation({}, {}))
-        manager, present = package_manager(self.host), self._installation()
-        wanted: dict[str, str | None] = dict.fromkeys(present.files)
-        if self.toolkit is None:
-            return Observed(record, present, Installation(record["earlier"], wanted))
-        source, key = manager.source_file, manager.key_file
-        if manager.pin_file:
-            wanted[manager.pin_file] = manager.pin(self.toolkit)
-        if source in wanted and self.toolkit.repository and not manager.site_lists(self.toolkit.repository):
-            wanted[source] = manager.source(self.toolkit)
-            if key:
-                same_source = present.files[source] == wanted[source]
-                wanted[key] = (same_source and present.files[key]) or UNFETCHED
-        return Observed(record, present, Installation(dict.fromkeys(PACKAGES, self.toolkit.version), wanted))
+        present, systemd = self._installation(), Systemd(self.host)
+        if self.toolkit:
+            wanted = self._pinned(self.toolkit, present)
+        else:
+            wanted = Installation(record["earlier"], dict.fromkeys(present.files))
+        reloads = present.versions != wanted.versions and systemd.present
+        return Observed(record, present, wanted, systemd.exposed_containers() if reloads else ())
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[Step]:
-        if self.toolkit is None:
-            return [Step("remove_toolkit", PACKAGES[0], "undo its installation")] if observed.record else []
         if observed.present.versions != observed.wanted.versions:
-            return [Step(INSTALL_TOOLKIT, PACKAGES[0], f"install version {self.toolkit.version}")]
+            # The packages' own scripts reload systemd.
+            step = replace(daemon_reload_step(observed.exposed_containers, Step), target=PACKAGES[0])
+            if self.toolkit:
+                summary = f"install version {self.toolkit.version}, which reloads systemd"
+                return [replace(step, action=INSTALL_TOOLKIT, summary=summary)]
+            return [replace(step, action="remove_toolkit", summary="undo its installation, which reloads systemd")]
+        if self.toolkit is None:
+            return [Step("unpin_toolkit", PACKAGES[0], "stop holding its version")] if observed.record else []
         if observed.present != observed.wanted:
-            return [Step("pin_toolkit", PACKAGES[0], f"keep it at version {self.toolkit.version}")]
+            return [Step("pin_toolkit", PACKAGES[0], f"hold it at version {self.toolkit.version}")]
         return []
 
     def apply(self, step: Step) -> None:
@@ -99,6 +101,19 @@ class PinnedToolkit(Resource[Observed, Step]):
 
     def report(self, observed: Observed, steps: Sequence[Step]) -> dict[str, Any]:
         return {"toolkit_version": self.toolkit.version} if self.toolkit else {}
+
+    def _pinned(self, toolkit: Toolkit, present: Installation) -> Installation:
+        manager = package_manager(self.host)
+        source, key = manager.source_file, manager.key_file
+        files: dict[str, str | None] = dict.fromkeys(present.files)
+        if manager.pin_file:
+            files[manager.pin_file] = manager.pin(toolkit)
+        if source in files and toolkit.repository and not manager.site_lists(toolkit.repository):
+            files[source] = manager.source(toolkit)
+            if key:
+                same_source = present.files[source] == files[source]
+                files[key] = (same_source and present.files[key]) or UNFETCHED
+        return Installation(dict.fromkeys(PACKAGES, toolkit.version), files)
 
     def _installation(self) -> Installation:
         manager = package_manager(self.host)

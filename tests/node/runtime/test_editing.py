@@ -1,0 +1,68 @@
+"""Whatever shape a site's file has, claims change their own keys alone and can be taken back."""
+
+import json
+from pathlib import Path
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ansible_collections.farfleet.node.plugins.module_utils.host import Host
+from ansible_collections.farfleet.node.plugins.module_utils.runtime.config_file import (
+    JsonFile,
+    TomlFile,
+    merged,
+    without_empty_tables,
+)
+from ansible_collections.farfleet.node.plugins.module_utils.runtime.ledger import Claim, Draft, Ledger, Purpose
+
+table_paths = st.lists(st.sampled_from(["a", "b", "c.d"]), max_size=3).map(tuple)
+values = st.booleans() | st.integers(0, 9) | st.text(st.characters(codec="utf-8"), max_size=4)
+sections = st.dictionaries(table_paths, st.dictionaries(st.sampled_from("xyz"), values, min_size=1), max_size=5)
+claims = st.lists(
+    st.builds(
+        lambda path, name, value: Claim("/file", (*path, name), value, Purpose.RUNTIME),
+        table_paths,
+        st.sampled_from("xw"),
+        values,
+    )
+    | table_paths.map(lambda path: Claim("/file", (*path, "nvidia"), {"k": 1, "options": {"k": 2}}, Purpose.RUNTIME)),
+    min_size=1,
+    max_size=4,
+)
+
+
+def nested(path, value):
+    return {path[0]: nested(path[1:], value)} if path else value
+
+
+def as_toml(tables, newline):
+    """Tables stay in the order drawn, so that children may precede their parents or lie apart."""
+    lines = []
+    for number, path in enumerate(sorted(tables, key=bool)):
+        lines += [f"# note {number}", *[f"[{'.'.join(map(json.dumps, path))}]"] * bool(path)]
+        lines += [TomlFile.holding("", {name: value}).text.strip("\n") for name, value in tables[path].items()]
+    return TomlFile("/file", newline.join(lines))
+
+
+def round_trip(file, wanted):
+    claimed = Draft({"/file": file}, Ledger()).claiming(wanted)
+    released = claimed.keeping_only((), Host(Path("/nonexistent"), read_only=True))
+    expected = merged([file.data, *(nested(claim.key, claim.value) for claim in wanted)])
+    assert claimed.files["/file"].data == expected
+    assert without_empty_tables(released.files["/file"].data) == file.data
+    return claimed.files["/file"], released.files["/file"]
+
+
+@settings(max_examples=150)
+@given(sections, claims, st.sampled_from(["\n", "\r\n"]))
+def test_toml_keeps_its_values_and_comments(tables, wanted, newline):
+    for file in round_trip(as_toml(tables, newline), wanted):
+        assert all(f"# note {number}" in file.text for number in range(len(tables)))
+
+
+@settings(max_examples=50)
+@given(sections, claims)
+def test_json_keeps_its_values(tables, wanted):
+    data = merged(nested(path, table) for path, table in tables.items())
+
+    assert round_trip(JsonFile("/file", json.dumps(data)), wanted)[1].data == data
