@@ -15,6 +15,7 @@ PARTS = {
     "mig": "..mig.concern",
     "container_runtime": "..runtime.concern",
     "mlu_cards": "..mlu.concern",
+    "scheduler_config": "..schedulers.concern",
 }
 
 

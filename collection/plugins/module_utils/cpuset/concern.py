@@ -8,6 +8,7 @@ from typing import Any
 from ..boot.unit import BootUnit
 from ..converge import AnyResource
 from ..host import Host
+from ..schedulers.concern import partition_followers
 from ..steps import Policy
 from . import records
 from .model import Partition, Request, slice_name
@@ -19,7 +20,12 @@ def resources(options: Mapping[str, Any], host: Host, policy: Policy) -> Sequenc
     present = options.get("state", "present") == "present"
     requests = listed if present else _remaining(host, listed)
     partitions = Partitions(host, requests, ask_kubelet=present)
-    return [partitions, Record(host, partitions), BootUnit(host, "cpuset", needed=bool(requests))]
+    return [
+        partitions,
+        Record(host, partitions),
+        *partition_followers(host),
+        BootUnit(host, "cpuset", needed=bool(requests)),
+    ]
 
 
 def boot_resources(host: Host) -> Sequence[AnyResource]:

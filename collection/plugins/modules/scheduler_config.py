@@ -1,0 +1,102 @@
+"""Documentation only: the action plugin of the same name does the work."""
+
+DOCUMENTATION = r"""
+module: scheduler_config
+short_description: Tell Slurm, Mesos or Nomad which devices a node has
+description:
+  - Writes one file from the node's present state, with MIG devices in place of their parent GPU.
+  - From then on the file is written again whenever farfleet changes the devices or CPU partitions, and at boot.
+  - It warns when a change would stop the scheduler's agent from recovering its tasks. It restarts nothing.
+  - Replacing a file that farfleet did not write needs V(takeover) in O(allow).
+notes:
+  - Mesos needs a patched agent for MIG devices.
+extends_documentation_fragment: farfleet.node.converge
+options:
+  format:
+    description: The scheduler that reads the file. Required unless O(state=absent).
+    type: str
+    choices: [slurm, mesos, nomad]
+  path:
+    description:
+      - The file on the node.
+      - By default C(/etc/slurm/gres.conf), C(/etc/default/mesos-gpus) or C(/etc/nomad.d/farfleet.hcl).
+    type: str
+  devices:
+    description: The GPUs that the scheduler gets, as V(all) or a list of indices, UUIDs and PCI addresses.
+    type: raw
+    default: all
+  mesos_resources:
+    description: The agent's other resources, such as V(cpus:30;mem:250000), since C(--resources) is given only once.
+    type: str
+    default: ""
+  mesos_work_dir:
+    description: The agent's C(--work_dir), where farfleet looks for state that the agent would fail to recover.
+    type: str
+    default: /var/lib/mesos
+  state:
+    description: With V(absent), the file is removed, or the one that it replaced is put back.
+    type: str
+    choices: [present, absent]
+    default: present
+"""
+
+EXAMPLES = r"""
+- name: Write Slurm's gres.conf
+  farfleet.node.scheduler_config:
+    format: slurm
+  register: slurm_devices
+
+- name: Show what this node's line in slurm.conf needs
+  ansible.builtin.debug:
+    var: slurm_devices.gres
+
+- name: Give Nomad two of the GPUs
+  farfleet.node.scheduler_config:
+    format: nomad
+    devices: [0, 1]
+"""
+
+RETURN = r"""
+path:
+  description: The file on the node.
+  returned: when O(state=present)
+  type: str
+devices:
+  description: What the scheduler is offered.
+  returned: when O(state=present)
+  type: list
+  elements: dict
+  contains:
+    uuid: {description: The UUID of the MIG device or whole GPU., type: str}
+    gpu: {description: The index of its GPU., type: int}
+    type: {description: Its kind., type: str, sample: h100_3g.40gb}
+    files: {description: The files in /dev that a task on it must be able to open., type: list, elements: str}
+gres:
+  description: What the node's line in slurm.conf needs. Empty where there is no device.
+  returned: when O(format=slurm)
+  type: str
+  sample: Gres=gpu:h100_1g.10gb:4,gpu:h100_3g.40gb:1
+flags:
+  description: The Mesos agent's flags.
+  returned: when O(format=mesos)
+  type: list
+  elements: str
+reserved_cores:
+  description: The CPUs of farfleet's partitions, which are withheld from Nomad.
+  returned: when O(format=nomad)
+  type: str
+ignored_gpu_ids:
+  description: The UUIDs that are withheld from Nomad.
+  returned: when O(format=nomad)
+  type: list
+  elements: str
+persistent:
+  description: Whether the file is written again at boot.
+  returned: success
+  type: bool
+steps:
+  description: The steps taken, or in check mode those that would be, each with its disruption and opt-ins.
+  returned: success, and when refusing for lack of an opt-in
+  type: list
+  elements: dict
+"""

@@ -1,0 +1,7 @@
+---
+- name: Write the scheduler's file
+  farfleet.node.scheduler_config:
+    declaration: "{{ farfleet_scheduler_config }}"
+    allow: "{{ farfleet_allow | default([]) }}"
+  when: farfleet_scheduler_config | default(none) is not none
+  register: farfleet_scheduler_config_result

@@ -1,0 +1,70 @@
+"""`farfleet export`: a node's layout, for other tools."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import click
+import yaml
+
+from ansible_collections.farfleet.node.plugins.module_utils import node_info
+from ansible_collections.farfleet.node.plugins.module_utils.cpuset import facts as cpuset_facts
+from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.host import Host
+from ansible_collections.farfleet.node.plugins.module_utils.schedulers.formats import FORMATS, Settings, render
+from ansible_collections.farfleet.node.plugins.module_utils.schedulers.offer import Offer
+from ansible_collections.farfleet.node.plugins.plugin_utils.mig_parted import export_config
+
+from .. import inventory
+
+MIG_PARTED = "mig-parted"
+DEFAULT_CONFIG_NAME = "current"
+
+
+@click.command("export")
+@click.argument("format_name", type=click.Choice([*FORMATS, MIG_PARTED], case_sensitive=False), metavar="FORMAT")
+@click.argument("host", required=False)
+@click.option("-i", "--inventory", "sources", multiple=True, metavar="INVENTORY", help="Read HOST through Ansible.")
+@click.option("--name", help=f"The name of the mig-parted config.  [default: {DEFAULT_CONFIG_NAME}]")
+@click.option("--json", "as_json", is_flag=True, help="Print the settings as data.")
+def command(format_name: str, host: str | None, sources: tuple[str, ...], name: str | None, as_json: bool) -> None:
+    """Print a node's layout for slurm, mesos, nomad or mig-parted.
+
+    It reads this machine, or with -i one HOST of an inventory. It changes nothing.
+    """
+    if host and not sources:
+        raise click.UsageError("HOST needs -i INVENTORY.")
+    if name is not None and format_name != MIG_PARTED:
+        raise click.UsageError(f"--name is for {MIG_PARTED}.")
+    facts = _remote(sources, host) if sources else _local()
+    if facts["gpu_error"]:
+        raise FarfleetError(facts["gpu_error"], where=host or "")
+    if format_name == MIG_PARTED:
+        values = export_config(facts["gpus"], name or DEFAULT_CONFIG_NAME)
+        text = yaml.safe_dump(values, sort_keys=False)
+    else:
+        rendered = render(Offer.parse(facts, "all"), Settings.parse({"format": format_name}))
+        text, values = rendered.text, rendered.values
+        for note in rendered.notes:
+            click.echo(f"warning: {note}", err=True)
+    click.echo(json.dumps(values, indent=2) if as_json else text, nl=as_json)
+
+
+def _local() -> dict[str, Any]:
+    host = Host.local(read_only=True)
+    return {**node_info.describe_gpus(host), "cpus": cpuset_facts.describe(host)}
+
+
+def _remote(sources: tuple[str, ...], host: str | None) -> dict[str, Any]:
+    outcomes = inventory.node_info(sources, host)
+    if len(outcomes) > 1:
+        raise InvalidInput(
+            f"{len(outcomes)} hosts are selected, and an export describes one",
+            where=host or ", ".join(sources),
+            remedy=f"Name one after the format, such as {min(outcomes)}.",
+        )
+    (outcome,) = outcomes.values()
+    if outcome.status != "ok":
+        raise FarfleetError(f"{outcome.status}: {outcome.message}", where=outcome.host)
+    return outcome.result
