@@ -10,6 +10,7 @@ from ...module_utils.mlu.model import DYNAMIC_SMLU
 from ..concerns import Context
 from ..mlu import compatibility
 from ..mlu.declaration import Declaration
+from .scheduler import kubeconfig_faults
 
 MODE_KEYS = {
     "memory_unit_mib": (DYNAMIC_SMLU,),
@@ -19,9 +20,7 @@ MODE_KEYS = {
 
 
 def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetError]:
-    if "\n" in options.get("kubeconfig", ""):
-        remedy = "Give the file's path, not its contents."
-        yield InvalidInput("this is not a path", where=context.locate(["kubeconfig"]), remedy=remedy)
+    yield from kubeconfig_faults(options, context)
     declared = Declaration.parse(options)
     if not declared.present:
         return

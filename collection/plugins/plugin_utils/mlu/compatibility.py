@@ -17,6 +17,10 @@ MISSPELLING = (
     "HAMi from 2.7.1 marks pods with CAMBRICON_DSMLU_ASSIGNED, and every public plugin looks for "
     "CAMBRICON_DSMLU_ASSIGHED, so pods would fail with `no dynamic smlu candidate pod found`"
 )
+ONE_CARD_LIMIT = (
+    "In dynamic-smlu a pod gets one card or a share of one; pods that ask for several have been seen to get none. "
+    "Keep nodes for those in a pool with mode default."
+)
 SAMPLE_MEMORY_MIB = 5120
 SAMPLE_PERCENT = 25
 

@@ -18,6 +18,10 @@ HAMI_UNIT_MIB = 256
 HAMI_VMLU_SINCE: Version = (2, 3, 11)
 
 
+def daemonset_for(pool: str) -> str:
+    return VENDOR_DAEMONSET if pool == DEFAULT_POOL else f"cambricon-device-plugin-{pool}"
+
+
 @dataclass(frozen=True)
 class Declaration:
     state: str
@@ -43,10 +47,13 @@ class Declaration:
         hami = find_version(scheduler["version"]) if scheduler.get("name") == "hami" else None
         if hami and hami < HAMI_VMLU_SINCE:
             values["memory_unit_mib"] = 0
-        if options.get("pool", DEFAULT_POOL) != DEFAULT_POOL:
-            values["daemonset"] = f"cambricon-device-plugin-{options['pool']}"
+        values["daemonset"] = daemonset_for(options.get("pool", DEFAULT_POOL))
         values |= {**options, "scheduler": scheduler.get("name"), "hami": hami}
         return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.daemonset}"
 
     @property
     def present(self) -> bool:

@@ -1,0 +1,27 @@
+from farfleet.simulator import mlu
+from tests.support.mlu import DEFAULT, MAIN, SHARING
+
+
+def test_the_role_renders_two_pools_and_sets_the_cards(fleet):
+    for name, declaration in (("whole", DEFAULT), ("shared", SHARING)):
+        variables = {"farfleet_mlu": declaration | {"render_to": "manifests"}}
+        mlu.install(fleet.add(name, variables=variables, programs=["cnmon"], systemd=False).root, 1)
+    run = fleet.tasks([{"farfleet.node.mlu_pools": {}, "run_once": True}], roles=["farfleet.node.mlu"])
+    assert [mlu.modes(node.root) for node in fleet.nodes.values()] == [["FULL"], ["SMLU"]]
+    files = sorted(path.stem for path in (fleet.folder / "manifests").iterdir())
+    assert files == [MAIN, "cambricon-device-plugin-dynamic-smlu"]
+    assert run.of("mlu_plugin")["shared"]["hami_values"]["mluResourceName"] == "cambricon.com/vmlu"
+    (preview,) = run.of("mlu_pools").values()
+    assert preview["hosts"] == {name: {"steps": [], "warnings": [], "errors": []} for name in fleet.nodes}
+
+
+def test_plain_tasks_report_a_cluster_out_of_reach_and_hosts_that_disagree(fleet):
+    fleet.add("a", systemd=False, variables={"wanted": "default"})
+    fleet.add("b", systemd=False, variables={"wanted": "mim"})
+    tasks = [
+        {"farfleet.node.mlu_plugin": DEFAULT | {"kubeconfig": str(fleet.folder / "missing")}, "ignore_errors": True},
+        {"farfleet.node.mlu_plugin": DEFAULT | {"mode": "{{ wanted }}", "render_to": "manifests"}},
+    ]
+    errors = fleet.tasks(tasks, fails=True).errors
+    assert errors.count("there is no such kubeconfig") == 2
+    assert errors.count("Make them the same, or give one of them a `pool`") == 1
