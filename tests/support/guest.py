@@ -94,6 +94,15 @@ class Guest:
         assert not (check and done.returncode), f"`{command}` exited with {done.returncode}: {done.stdout}{done.stderr}"
         return done
 
+    def module(self, name, **options):
+        """Run one of the collection's modules through Ansible, and return its result."""
+        results = self.folder / "results"
+        (results / "guest").unlink(missing_ok=True)
+        task = ["--module-name", f"farfleet.node.{name}", "--args", json.dumps(options), "--tree", results]
+        command = ["ansible", "guest", "--inventory", self.folder / "inventory.yml", *task]
+        done = subprocess.run(command, cwd=REPOSITORY, stdin=subprocess.DEVNULL)
+        return {**json.loads((results / "guest").read_text()), "failed": done.returncode != 0}
+
     def write(self, path, text, *, mode=0o644):
         self.run(f"install -D -m {mode:o} /dev/stdin {shlex.quote(path)}", stdin=text.encode())
 

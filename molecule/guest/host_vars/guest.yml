@@ -1,0 +1,2 @@
+---
+ansible_python_interpreter: /opt/node/bin/python
