@@ -85,3 +85,22 @@ def test_a_cgroup_that_stays_confined_after_a_removal_is_named(node):
     node.settle(INFERENCE)
     (warning,) = node.settle(state="absent")["warnings"]
     assert warning.startswith("system.slice has a limit of its own") and "set it to 0-7,14-15" in warning
+
+
+@pytest.mark.parametrize(("release", "harmed"), [("6.1.0-59-cloud-amd64", True), ("6.12.4", False)])
+def test_an_old_kernel_unpins_work_far_from_a_partition_that_comes_or_goes(node, release, harmed):
+    def previewed(*partitions):
+        return node.converge(*partitions, check=True).get("msg", "")
+
+    node.write("/proc/sys/kernel/osrelease", f"{release}\n")
+    cgroups.run_process(node.root, 51, "taskset", pinned_to=[1])
+    cgroups.run_process(node.root, 52, "container", cgroup="system.slice/docker-1.scope", pinned_to=[2])
+    node.write("/sys/fs/cgroup/system.slice/docker-1.scope/cpuset.cpus.effective", "2\n")
+    reset = "would reset the affinity of pid 51 (taskset) on CPUs 1. "
+    assert (reset in previewed(INFERENCE)) == harmed
+    assert previewed({**INFERENCE, "isolation": "shared"}) == ""
+    node.settle(INFERENCE, allow=["drain"])
+    assert (reset in previewed()) == harmed
+    cgroups.end_process(node.root, 51)
+    cgroups.run_process(node.root, 53, "member", cgroup="farfleet_inference.slice", pinned_to=[6])
+    assert ("affinity of pid 53" in previewed({**INFERENCE, "cpus": "5-7,13-15"})) == harmed

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,10 @@ class Pinned:
 
     label: str
     cpus: Cpus
+    # The child of the root cgroup that it is in.
+    slice: str
+    # Whether the pin is its own, as taskset makes it, rather than its cgroup's.
+    by_affinity: bool
 
     def __str__(self) -> str:
         return f"{self.label} on CPUs {cpulist.render(self.cpus)}"
@@ -31,17 +36,25 @@ def members(host: Host, slice_name: str) -> tuple[str, ...]:
     return tuple(_label(host.path(f"/proc/{pid}")) for pid in pids)
 
 
-def pinned(host: Host, everywhere: Cpus, except_in: Collection[str]) -> tuple[Pinned, ...]:
-    """Return the processes, outside the given slices, that cannot run `everywhere`."""
+def pinned(host: Host, everywhere: Cpus) -> tuple[Pinned, ...]:
+    """Return the processes that cannot run `everywhere`."""
     # Processes inherit this from systemd's CPUAffinity=, and nobody chose it for them.
     inherited = _affinity(host.path("/proc/1/status"))
     found = []
     for process in _processes(host):
         threads = {_affinity(path) for path in process.glob("task/*/status")} or {_affinity(process / "status")}
-        confined = cpulist.union(cpus for cpus in threads if cpus != inherited and not cpus >= everywhere)
-        if confined and _read(process / "cgroup").strip().partition("::/")[2].split("/")[0] not in except_in:
-            found.append(Pinned(_label(process), confined))
+        confined = {cpus for cpus in threads if cpus and cpus != inherited and not cpus >= everywhere}
+        if confined:
+            path = _read(process / "cgroup").strip().partition("::/")[2].split("/")
+            by_affinity = confined != {_granted(host, path)}
+            found.append(Pinned(_label(process), cpulist.union(confined), path[0], by_affinity))
     return tuple(found)
+
+
+def forgets_affinity(host: Host) -> bool:
+    """Before 6.2, Linux overwrites the affinity of every thread in a cgroup whose effective CPUs change."""
+    release = re.match(r"(\d+)\.(\d+)", host.read("/proc/sys/kernel/osrelease") or "")
+    return release is not None and (int(release[1]), int(release[2])) < (6, 2)
 
 
 def command_line(host: Host, program: str) -> list[str]:
@@ -63,6 +76,12 @@ def _affinity(status: Path) -> Cpus:
     fields = dict(line.partition(":")[::2] for line in _read(status).splitlines())
     # Kernel threads, many of them bound to one CPU, have no memory of their own.
     return cpulist.parse(fields.get("Cpus_allowed_list", "")) if "VmSize" in fields else frozenset()
+
+
+def _granted(host: Host, cgroup: Sequence[str]) -> Cpus:
+    """The nearest ancestor with the cpuset controller decides."""
+    folders = (host.path(CGROUP_DIR).joinpath(*cgroup[:depth]) for depth in range(len(cgroup), -1, -1))
+    return cpulist.parse(next(filter(None, (_read(folder / "cpuset.cpus.effective") for folder in folders)), ""))
 
 
 def _label(process: Path) -> str:

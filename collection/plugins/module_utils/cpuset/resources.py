@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,13 +10,13 @@ from typing import Any
 from ..converge import Resource
 from ..host import Host
 from ..steps import OptIn, Step
-from . import cgroups, processes, records, slices
-from .cpulist import render, union
-from .model import Isolation, Partition, Request, slice_name, withheld
+from . import processes, records, slices
+from .cpulist import render
+from .model import Isolation, Partition, Request, slice_name
 from .placement import Placement, place
-from .processes import Pinned
 from .slices import Slice
-from .transition import SliceStep, transition
+from .transition import CLOSE, OPEN, SliceStep, transition
+from .work import Change, Work
 
 RECORD_ACTION = "record_partitions"
 
@@ -27,9 +27,7 @@ class Observed:
     recorded: Mapping[str, Partition]
     # Slices that are no longer declared but still hold work. Stopping one would kill that, so it is widened.
     lingering: tuple[Partition, ...]
-    # These two are looked up only where something changes.
-    members: Mapping[str, Sequence[str]]
-    pinned: tuple[Pinned, ...]
+    work: Work
 
 
 class Partitions(Resource[Observed, SliceStep]):
@@ -67,43 +65,23 @@ class Partitions(Resource[Observed, SliceStep]):
             if each.populated and name not in declared
         )
         recorded = {partition.slice: partition for partition in records.load(self._host)}
-        if self._at_boot:
-            return Observed(present, recorded, lingering, {}, ())
-        members = {
-            name: processes.members(self._host, name)
-            for name, each in present.items()
-            if each.populated and not (name in declared and each.matches(declared[name]))
-        }
-        held = union(each.cpus for each in present.values() if each.cgroup and each.cgroup.keeps_others_out)
-        pinned: tuple[Pinned, ...] = ()
-        if taken := withheld(placement.partitions) - held:
-            everywhere = cgroups.system_cpus(self._host) - placement.topology.isolated
-            pinned = tuple(each for each in processes.pinned(self._host, everywhere, present) if each.cpus & taken)
-        return Observed(present, recorded, lingering, members, pinned)
+        changing = [each for name, each in present.items() if not (name in declared and each.matches(declared[name]))]
+        work = Work.read(self._host, changing, placement.topology) if changing and not self._at_boot else Work()
+        return Observed(present, recorded, lingering, work)
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[SliceStep]:
         steps = transition(observed.slices, [*self.placement.partitions, *observed.lingering])
         outcomes = {step.target: step.partition for step in steps}
         for position, step in enumerate(steps):
-            # A slice has at most one such step, among those that open and close it.
-            if step.action in ("create_partition", "update_partition") and (new := outcomes[step.target]):
-                harm = " and ".join(self._harm(new, observed))
+            # That leaves one step for each slice.
+            if step.action not in (OPEN, CLOSE):
+                new = outcomes[step.target]
+                change = Change(
+                    observed.slices[step.target], new, observed.recorded.get(step.target), new in observed.lingering
+                )
+                harm = " and ".join(observed.work.harm(change))
                 steps[position] = replace(step, needs=(OptIn.DRAIN,) if harm else (), reason=harm)
         return steps
-
-    def _harm(self, new: Partition, observed: Observed) -> Iterator[str]:
-        old, recorded = observed.slices[new.slice], observed.recorded.get(new.slice)
-        if old.cgroup and (members := observed.members.get(new.slice)):
-            work = processes.listed(members)
-            if new in observed.lingering:
-                if recorded:
-                    yield f"it is no longer declared and still holds {work}"
-            elif lost := (old.cpus or old.cgroup.cpus) - new.cpus:
-                yield f"{work} would lose CPUs {render(lost)}"
-            elif recorded and new.isolation not in (recorded.isolation, Isolation.EXCLUSIVE):
-                yield f"{work} would go from {recorded.isolation.value} to {new.isolation.value} CPUs"
-        if new.keeps_others_out and (pinned := [each for each in observed.pinned if each.cpus & new.cpus]):
-            yield f"that takes CPUs from under pinned work: {processes.listed(pinned)}"
 
     def apply(self, step: SliceStep) -> None:
         self._take(step)
@@ -152,7 +130,7 @@ class Partitions(Resource[Observed, SliceStep]):
             *self.placement.warnings,
             *(
                 f"{each.slice} is no longer a partition. It stays, open to CPUs {render(each.cpus)}, until a run finds"
-                f" it empty; it holds {processes.listed(observed.members[each.slice])}."
+                f" it empty; it holds {processes.listed(observed.work.members[each.slice])}."
                 for each in observed.lingering
             ),
         ]

@@ -10,6 +10,9 @@ from .cpulist import render
 from .model import Isolation, Partition
 from .slices import Slice
 
+# An exclusive partition is opened to other work before it moves, and closed afterwards.
+OPEN, CLOSE = "open_partition", "close_partition"
+
 
 @dataclass(frozen=True)
 class SliceStep(Step):
@@ -30,10 +33,10 @@ def transition(present: Mapping[str, Slice], wanted: Sequence[Partition]) -> lis
         elif gives_up:
             if old.mode != "member":
                 summary = f"open CPUs {render(old.cpus)} to other work"
-                openings.append(SliceStep("open_partition", old.name, summary, partition=_shared(old.as_partition())))
+                openings.append(SliceStep(OPEN, old.name, summary, partition=_shared(old.as_partition())))
             moves.append(_step(old, _shared(new)))
             if new.keeps_others_out:
-                rest.append(SliceStep("close_partition", old.name, f"make it {new.isolation.value}", partition=new))
+                rest.append(SliceStep(CLOSE, old.name, f"make it {new.isolation.value}", partition=new))
         else:
             rest.append(_step(old, new))
     return [*openings, *shrinks, *removals, *moves, *rest]
