@@ -19,6 +19,8 @@ def resume_after_reboot(action: FarfleetAction, ask: Callable[[], Result]) -> Re
     before = ask()
     if not _awaits_reboot(before):
         return before
+    if not before.get("can_reboot"):
+        return _failure(before, "FARFLEET_ROOT is set, so reboot it yourself and run again.")
     if action._connection.transport.rpartition(".")[2] == "local":
         return _failure(before, "Ansible runs on this node itself, so reboot it yourself and run again.")
     reboot = _reboot(action)
@@ -40,7 +42,7 @@ def _awaits_reboot(result: Result) -> bool:
 
 def _reboot(action: FarfleetAction) -> Result:
     task = action._task.copy()
-    task.action = "ansible.builtin.reboot"
+    task.action = "ansible.legacy.reboot"
     task.args = {"msg": "farfleet is rebooting to change the MIG mode", "reboot_timeout": REBOOT_TIMEOUT}
     # A reboot empties the node's temporary folders.
     action._remove_tmp_path(action._connection._shell.tmpdir)
@@ -62,4 +64,4 @@ def _reboot_step(cause: str) -> Result:
 
 def _failure(staged: Result, remedy: str) -> Result:
     error = RebootRequired(staged["error"]["cause"], remedy=remedy)
-    return {**staged, **error.as_result(), "changed": True}
+    return {**error.as_result(), "changed": True, "completed": staged["completed"]}

@@ -11,6 +11,7 @@ from .host import Host
 from .mig import description, holders, nvml, records
 from .mlu import facts as mlu_facts
 from .runtime import facts as runtime_facts
+from .schedulers.device_files import device_files
 from .steps import Policy
 
 
@@ -36,6 +37,7 @@ def describe_gpus(host: Host) -> dict[str, Any]:
         {
             **description.describe(gpu, owners.get(gpu.uuid)),
             "local_cpus": cpulist.render(topology.cpus_near(host, gpu.pci_address)),
+            "device_files": device_files(host, gpu),
         }
         for gpu in snapshot.gpus
     ]

@@ -110,7 +110,7 @@ EXAMPLES = r"""
 RETURN = r"""
 gpus:
   description:
-    - Every GPU of the node, as in RV(farfleet.node.node_info#module:gpus) but without C(local_cpus).
+    - Every GPU of the node, as M(farfleet.node.node_info) describes it, less C(local_cpus) and C(device_files).
     - In check mode they are as they would be, and an instance or device that is yet to be made has no C(id) or C(uuid).
   returned: success, unless O(state=absent) finds no GPU to release
   type: list

@@ -49,6 +49,9 @@ gpus:
     pci_subsystem_id: {description: The subsystem's device and vendor., type: str, sample: "0x16C110DE"}
     minor: {description: The N of C(/dev/nvidiaN)., type: int}
     local_cpus: {description: The CPUs nearest to the card., type: str, sample: "0-7,16-23"}
+    device_files:
+      description: The files in C(/dev) that work must be allowed to open, by the UUID of the GPU or of each MIG device.
+      type: dict
     mig_capable: {description: Whether the card has MIG., type: bool}
     mig_enabled: {description: The MIG mode in effect., type: bool}
     mig_pending: {description: The MIG mode after the next reset. It differs while a change is pending., type: bool}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .model import GpuModel, Profile
@@ -60,6 +60,8 @@ class _Entry:
     shapes: tuple[_Shape, ...]
     named_gb: tuple[int, ...]
     memory_mib: tuple[int, ...]
+    # Boards that share a PCI id may differ a little in memory, and so in their names.
+    also_named_gb: tuple[int, ...] = ()
 
     def model(self) -> GpuModel:
         profiles = tuple(
@@ -95,10 +97,15 @@ _ENTRIES = (
     _Entry("H100-96GB", (0x233D, 0x2342, 0x2329), _SEVEN_BY_EIGHT, (12, 24, 48, 96), (11008, 22144, 47488, 95360)),
     _Entry("GH200", (0x2348,), _SEVEN_BY_EIGHT, (18, 36, 72, 144), (17920, 36096, 72192, 144384)),
     _Entry("B200", (0x2901,), _SEVEN_BY_EIGHT, (23, 45, 90, 180), (20992, 45312, 90624, 181248)),
-    _Entry("GB200", (0x2941,), _SEVEN_BY_EIGHT, (23, 47, 93, 186), (22528, 46592, 93184, 186368)),
+    _Entry("GB200", (0x2941,), _SEVEN_BY_EIGHT, (23, 47, 93, 186), (22528, 46592, 93184, 186368), (24, 47, 95, 189)),
 )
 
 MODELS: dict[str, GpuModel] = {entry.key: entry.model() for entry in _ENTRIES}
+DOCUMENTED_PROFILES: dict[str, tuple[Profile, ...]] = {
+    entry.key: MODELS[entry.key].profiles
+    + (replace(entry, named_gb=entry.also_named_gb).model().profiles if entry.also_named_gb else ())
+    for entry in _ENTRIES
+}
 MODELS_BY_PCI_ID: dict[int, GpuModel] = {
     device << 16 | NVIDIA_VENDOR_ID: MODELS[entry.key] for entry in _ENTRIES for device in entry.pci_devices
 }

@@ -11,7 +11,8 @@ from ..boot.unit import BootUnit
 from ..converge import AnyResource
 from ..host import Host
 from ..pause import PausedServices
-from ..runtime.cdi import followers
+from ..runtime import cdi
+from ..schedulers import concern as schedulers
 from ..steps import OptIn, Policy
 from . import nvml, records
 from .entries import assign, claimed_twice, goals_for, parse_entries, without_mig
@@ -97,7 +98,7 @@ def _converging(
     geometry = Geometry(host, policy, lambda _: goals, settings, owner=owner)
     return [
         geometry,
-        *followers(host),
+        *_followers(host),
         BootLayouts(host, owner, lambda: geometry.latest, goals, released=()),
         PausedServices(host, settings.pause_services),
         BootUnit(host, "mig", needed=bool(goals or records.load(host))),
@@ -119,7 +120,12 @@ def _releasing(
         return {gpu.uuid: _stored_goal(own[gpu.uuid].found, gpu) for gpu in observed.snapshot.gpus if gpu.uuid in own}
 
     geometry = Geometry(host, policy, goals, settings, owner=None)
-    return [geometry, *followers(host), BootLayouts(host, owner, lambda: geometry.latest, {}, released), *closing]
+    return [geometry, *_followers(host), BootLayouts(host, owner, lambda: geometry.latest, {}, released), *closing]
+
+
+def _followers(host: Host) -> list[AnyResource]:
+    """Return the files that list the node's devices."""
+    return [*cdi.followers(host), *schedulers.followers(host)]
 
 
 def _boot_goal(uuid: str, observed: Observed) -> dict[str, Goal]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from ..converge import Resource
@@ -150,7 +151,10 @@ class Geometry(Resource[Observed, GpuStep]):
             return Refused(f"{cause}. A reboot would end {', '.join(work)}", remedy="Let that work finish first.")
         # Otherwise the boot unit would switch the mode straight back.
         records.update(self._host, {uuid: replace(stored[uuid], boot=None) for uuid in self._staged})
-        return RebootRequired(cause, remedy="Reboot the node and run again.")
+        staged = RebootRequired(cause, remedy="Reboot the node and run again.")
+        # Beneath any other root, Ansible's reboot would strike a container or the machine behind a simulation.
+        staged.details["can_reboot"] = self._host.root == Path("/")
+        return staged
 
     def restore(self, observed: Observed) -> None:
         """Do as much as can be done on every GPU. One that is not as it was keeps its record of what was found."""

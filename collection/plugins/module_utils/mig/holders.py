@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..host import Host
+from ..systemd import unit_of
 from .model import Gpu, Process
 
 DISPLAY_MODULE = "nvidia_drm"
@@ -18,14 +19,15 @@ MANAGER_PROGRAMS = {name[:15]: name for name in ("nvidia-mig-manager", "nvidia-m
 
 def account(host: Host, gpu: Gpu) -> str:
     """Say, as a clause, who holds a GPU without computing on it."""
-    names = ", ".join(map(str, handle_holders(host, gpu)))
-    return f"its device files are held open by {names}" if names else "no process could be seen holding it open"
+    units = {process: unit_of(host, process.pid) for process in _handle_holders(host, gpu)}
+    names = ", ".join(f"{process} of {unit}" if unit else str(process) for process, unit in units.items())
+    return f"/dev/nvidia{gpu.minor} is held open by {names}" if names else "no process could be seen holding it open"
 
 
-def handle_holders(host: Host, gpu: Gpu) -> list[Process]:
+def _handle_holders(host: Host, gpu: Gpu) -> list[Process]:
     def holds(descriptor: Path) -> bool:
         with suppress(OSError):
-            return os.readlink(descriptor).endswith((f"/dev/nvidia{gpu.minor}", "/dev/nvidiactl"))
+            return os.readlink(descriptor).endswith(f"/dev/nvidia{gpu.minor}")
         return False
 
     holders = []

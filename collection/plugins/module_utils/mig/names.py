@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 
 from ..errors import InvalidInput
-from .catalogue import MODELS
+from .catalogue import DOCUMENTED_PROFILES
 from .model import GpuModel, Placement, Profile
 
 NAME = re.compile(r"(?:([0-9]{1,2})c\.)?([0-9]{1,2})g\.([0-9]{1,4})gb([+-][a-z][a-z0-9.,]*)?")
@@ -39,12 +39,11 @@ def derived_name(enum: int, compute_slices: int, memory_mib: int, total_mib: int
 
 def spellings(model: GpuModel, profile: Profile) -> set[str]:
     """Drivers, manuals and tools round a profile's memory differently: 3g.39gb and 3g.40gb are one profile."""
-    documented = MODELS[model.key].profiles if model.key in MODELS else ()
     return {
         profile.name,
         derived_name(profile.enum, profile.compute_slices, profile.memory_mib, model.memory_mib),
         f"{profile.compute_slices}g.{(profile.memory_mib + 512) // 1024}gb{SUFFIXES.get(profile.enum, '')}",
-        *(known.name for known in documented if known.enum == profile.enum),
+        *(known.name for known in DOCUMENTED_PROFILES.get(model.key, ()) if known.enum == profile.enum),
     }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from ctypes import byref, c_uint
@@ -22,6 +23,8 @@ INSTANCE_ENUMS = range(18)
 DEVICE_ENUMS = (1, 2, 3, 4, 7, 8, 6, 1, 7)
 # More than any card has, so no listing depends on a count that the driver may get wrong.
 LISTING_SIZE = 64
+REREADS = 4
+REREAD_PAUSE = 0.05
 # How the driver says that it has no such thing.
 ABSENT = (
     pynvml.NVML_ERROR_NOT_SUPPORTED,
@@ -52,6 +55,7 @@ ERRORS: dict[int, tuple[type[FarfleetError], str]] = {
     pynvml.NVML_ERROR_NO_PERMISSION: (NoPermission, "MIG needs root permission: use `become: true`."),
     pynvml.NVML_ERROR_GPU_IS_LOST: (GpuLost, "Look for Xid errors in `dmesg`; the node may need a power cycle."),
     pynvml.NVML_ERROR_RESET_REQUIRED: (GpuLost, "Reset the GPU or reboot the node."),
+    pynvml.NVML_ERROR_NOT_FOUND: (FarfleetError, "In a container, all of the node's MIG devices must be visible."),
     pynvml.NVML_ERROR_IN_USE: (InUse, ""),
 }
 
@@ -145,12 +149,21 @@ class Reader:
                 mig_capable=mode is not None,
                 mig_enabled=enabled,
                 mig_pending=pending,
-                instances=self._instances(handle, model) if enabled and with_instances else (),
+                instances=self._settled_instances(handle, model) if enabled and with_instances else (),
                 processes=() if enabled else self._processes(handle),
                 resets_for_mode=architecture == pynvml.NVML_DEVICE_ARCH_AMPERE or model.key.startswith(("A30", "A100")),
                 passthrough=optional(read.DeviceGetVirtualizationMode, handle)
                 == pynvml.NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH,
             )
+
+    def _settled_instances(self, handle: Any, model: GpuModel) -> tuple[Instance, ...]:
+        """Reading takes no lock, so a running batch may make or destroy an instance between two calls."""
+        for _ in range(REREADS):
+            instances: tuple[Instance, ...] | None = optional(self._instances, handle, model)
+            if instances is not None:
+                return instances
+            time.sleep(REREAD_PAUSE)
+        return self._instances(handle, model)
 
     def _instances(self, handle: Any, model: GpuModel) -> tuple[Instance, ...]:
         by_ids = {}
@@ -172,10 +185,7 @@ class Reader:
         for size, _, details in device_handles(handle, kinds):
             device = by_ids.get((info.id, details.id))
             if device is None:
-                raise FarfleetError(
-                    f"a device in {profile.name}@{info.placement.start} is hidden, or was made while it was being read",
-                    remedy="Run as root on the node itself, and try again.",
-                )
+                raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
             is_placed = size < profile.compute_slices and details.placement.size == size
             start = details.placement.start if is_placed else None
             uuid, processes = read.DeviceGetUUID(device), self._processes(device)
@@ -189,8 +199,7 @@ class Reader:
         return Instance(Placement(profile, info.placement.start), info.id, tuple(devices), tuple(spans))
 
     def _processes(self, handle: Any) -> tuple[Process, ...]:
-        listings = (read.DeviceGetComputeRunningProcesses, read.DeviceGetGraphicsRunningProcesses)
-        pids = {process.pid for listing in listings for process in optional(listing, handle) or ()}
+        pids = {process.pid for kind in ("Compute", "Graphics") for process in _running(kind, handle)}
         return tuple(Process(pid, self._process_name(pid)) for pid in sorted(pids))
 
     def _process_name(self, pid: int) -> str:
@@ -255,6 +264,15 @@ def device_handles(instance: Any, kinds: list[Any]) -> list[tuple[int, Any, Any]
         for device in _listing(read.GpuInstanceGetComputeInstances, instance, kind.id, pynvml.c_nvmlComputeInstance_t)
     ]
     return sorted(found, key=lambda each: each[2].id)
+
+
+def _running(kind: str, handle: Any) -> list[Any]:
+    # Drivers before branch 510 lack the third version.
+    for version in (3, 2):
+        processes = optional(getattr(read, f"DeviceGet{kind}RunningProcesses_v{version}"), handle)
+        if processes is not None:
+            return list(processes)
+    return []
 
 
 def _listing(query: Callable[..., Any], handle: Any, profile_id: int, element: Any) -> list[Any]:
