@@ -1,0 +1,4 @@
+---
+farfleet_cpusets:
+  partitions:
+    - {name: inference, cores: 4, near_gpu: 0}

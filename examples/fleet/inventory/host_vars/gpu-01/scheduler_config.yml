@@ -1,0 +1,4 @@
+---
+farfleet_scheduler_config:
+  format: slurm
+  devices: [0]
