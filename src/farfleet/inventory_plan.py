@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
 from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput, Refused
+from ansible_collections.farfleet.node.plugins.plugin_utils.pool import stored
 from ansible_collections.farfleet.node.plugins.plugin_utils.schemas import require_none
 
 from .inventory import preview_playbook
@@ -33,4 +35,5 @@ def plan_inventory(inventory: Sequence[str], pool: str | None) -> dict[str, Any]
             where=f"pool {name}",
             remedy="Try again when all of them are reachable.",
         )
-    return dict(plan)
+    # In the order of a stored plan, so that reconcile finds the very file that it would have written.
+    return dict(json.loads(stored.render(plan)))

@@ -43,9 +43,8 @@ def plan_pool(
         )
         complete = len(shares) == len(hosts)
         if current and _belong_together(shares, workload, complete=complete):
-            return PoolPlan(
-                {each.host: shares[each.host] for each in members}, stored.join(shares) if complete else None
-            )
+            standing = {each.host: _held_or(each, shares[each.host]) for each in members}
+            return PoolPlan(standing, stored.join(shares) if complete else None)
 
     previous = {**in_file, **on_nodes}
     stamps = {member.host: stamp(member, previous.get(member.host)) for member in members}
@@ -65,7 +64,13 @@ def plan_pool(
         member.host: stamp(member, planned[member.host]) for member in free
     }
     planned = stored.split(plan)
-    return PoolPlan({member.host: planned[member.host] for member in members}, stored.join(planned))
+    return PoolPlan({each.host: _held_or(each, planned[each.host]) for each in members}, stored.join(planned))
+
+
+def _held_or(member: Member, share: Share) -> Share:
+    """Figures about the rest of the pool are no reason to change a node."""
+    held = member.share
+    return held if held and all(held[key] == share[key] for key in ("inputs", "hosts", "gpus")) else share
 
 
 def _hardware(workload: Workload, member: Member, share: Share | None) -> str:

@@ -3,4 +3,5 @@
 farfleet_reconcile:
   workload: workloads/nightly.yml
   pool: batch_nodes
+  plan: plans/nightly.json
   mode: static
