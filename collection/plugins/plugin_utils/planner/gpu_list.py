@@ -10,6 +10,8 @@ from ..manifest import model_identity
 from ..schemas import suggest
 from .inputs import MAX_GPUS, PoolGpu
 
+OFFLINE = "offline"
+
 
 def parse_gpu_list(text: str) -> tuple[PoolGpu, ...]:
     """Return empty GPUs, numbered from 0 on a node called `offline`. `MODEL` alone is one GPU."""
@@ -27,5 +29,5 @@ def parse_gpu_list(text: str) -> tuple[PoolGpu, ...]:
             )
         if len(gpus) + count > MAX_GPUS:
             raise InvalidInput(f"this is over the limit of {MAX_GPUS:,} GPUs", where="--gpus", remedy="Split the pool.")
-        gpus += [PoolGpu("offline", len(gpus) + at, model) for at in range(count)]
+        gpus += [PoolGpu(OFFLINE, len(gpus) + at, model) for at in range(count)]
     return tuple(gpus)

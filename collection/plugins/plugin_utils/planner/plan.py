@@ -48,7 +48,9 @@ class PlannedInstance:
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> PlannedInstance:
         ready_at = math.inf if fields["ready_at"] is None else fields["ready_at"]
-        return cls(**{**fields, "ready_at": ready_at, "tasks": tuple(Run(**run) for run in fields["tasks"])})
+        runs = tuple(Run(run["name"], run["start"], run["end"]) for run in fields["tasks"])
+        place = fields["profile"], fields["start"], fields["span"]
+        return cls(*place, fields["create_at"], ready_at, fields["destroy_at"], fields["gone_at"], runs)
 
 
 @dataclass(frozen=True)
@@ -136,4 +138,5 @@ class Plan:
     def from_json(cls, fields: Mapping[str, Any]) -> Plan:
         """The inverse of `to_json`. Check what comes from a file against the `plan` schema first."""
         gpus = tuple(map(GpuPlan.from_json, fields["gpus"]))
-        return cls(fields["static"], fields["algorithm"], fields["lower_bound"], Makespans(**fields["makespans"]), gpus)
+        makespans = Makespans(*map(fields["makespans"].get, Makespans._fields))
+        return cls(fields["static"], fields["algorithm"], fields["lower_bound"], makespans, gpus)

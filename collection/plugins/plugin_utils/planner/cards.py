@@ -1,0 +1,199 @@
+"""A GPU as the planner sees it: slots, which are the placements open to it, and the tree that they form."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...module_utils.mig.model import Placement, Profile
+from ..manifest import WHOLE
+from .inputs import PoolGpu
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+UNUSABLE = -1
+
+
+class Slot(NamedTuple):
+    profile: str
+    start: int
+    span: int
+    # Its memory slices, as bits.
+    mask: int
+    compute_slices: int
+    # Where its times are in the table of tasks, or UNUSABLE if no task may run on it.
+    column: int
+    # 0 for one that stands.
+    create: float
+    destroy: float
+    # When earlier work leaves its slices.
+    release: float
+    standing: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Card:
+    """GPUs that are alike share one."""
+
+    # Larger ones first, so each comes before those that nest in it.
+    slots: tuple[Slot, ...]
+    # For each memory slice, when earlier work leaves it.
+    releases: tuple[float, ...]
+    # Whether placements were left out to respect a profile's count, so that better plans may exist.
+    narrowed: bool = False
+
+    @cached_property
+    def standing(self) -> tuple[int, ...]:
+        return tuple(at for at, slot in enumerate(self.slots) if slot.standing)
+
+    @cached_property
+    def large_first(self) -> bool:
+        """Splitting suits an empty card. After earlier work, slices come free singly, and merging wastes no time."""
+        usable = [slot for slot in self.slots if slot.column != UNUSABLE]
+        return len({slot.release for slot in usable}) <= 1 and not any(slot.standing for slot in usable)
+
+    @cached_property
+    def tree(self) -> Menu:
+        return self.menu(range(len(self.slots)))
+
+    def menu(self, slots: Iterable[int]) -> Menu:
+        usable = tuple(at for at in sorted(slots) if self.slots[at].column != UNUSABLE)
+        return self._menus.setdefault(usable, Menu(self, usable))
+
+    @cached_property
+    def _menus(self) -> dict[tuple[int, ...], Menu]:
+        return {}
+
+
+@dataclass(frozen=True, eq=False)
+class Menu:
+    """The slots of a card that a plan may use: its whole tree, or one layout.
+
+    A path is the slots that share a memory slice. They run one after another, so, leaving aside the queue of
+    reconfigurations, the card ends at the largest sum along a path.
+    """
+
+    card: Card
+    slots: tuple[int, ...]
+
+    @cached_property
+    def paths(self) -> tuple[tuple[frozenset[int], float], ...]:
+        """Each path's slots and release time, without paths that can never be the longest."""
+        found = dict.fromkeys(
+            (frozenset(at for at in self.slots if self.card.slots[at].mask >> memory_slice & 1), release)
+            for memory_slice, release in enumerate(self.card.releases)
+        )
+        return tuple(
+            path
+            for path in found
+            if path[0] and not any(other != path and path[0] <= other[0] and path[1] <= other[1] for other in found)
+        )
+
+    @cached_property
+    def cover(self) -> Floats:
+        """By path and position in `slots`: 1 where the slot lies on the path."""
+        rows = [[at in slots for at in self.slots] for slots, _ in self.paths]
+        return np.array(rows, dtype=float).reshape(len(self.paths), len(self.slots))
+
+    @cached_property
+    def columns(self) -> Ints:
+        return np.array([self.card.slots[at].column for at in self.slots], dtype=np.intp)
+
+    @cached_property
+    def charges(self) -> Floats:
+        """What using a slot adds to its paths, beyond its tasks."""
+        return np.array([self.card.slots[at].create + self.card.slots[at].destroy for at in self.slots])
+
+    @cached_property
+    def origins(self) -> Floats:
+        """Where each path's sum starts: at its release, less a destruction, since its last instance is left standing."""
+        return np.array([release - max(self.card.slots[at].destroy for at in slots) for slots, release in self.paths])
+
+    @cached_property
+    def parents(self) -> dict[int, int | None]:
+        """For each slot, the smallest one that holds it."""
+        masks = {at: self.card.slots[at].mask for at in self.slots}
+        return {
+            at: max((above for above in self.slots if above < at and masks[at] & ~masks[above] == 0), default=None)
+            for at in self.slots
+        }
+
+    @cached_property
+    def children(self) -> dict[int | None, list[int]]:
+        return {above: [at for at in self.slots if self.parents[at] == above] for above in (None, *self.slots)}
+
+    def layouts(self) -> list[tuple[int, ...]]:
+        """Return every set of slots that fit side by side and leave room for no other."""
+        found = full_layouts(tuple(self.card.slots[at].mask for at in self.slots))
+        return [tuple(self.slots[position] for position in layout) for layout in found]
+
+
+@lru_cache(maxsize=1024)
+def full_layouts(masks: tuple[int, ...]) -> list[tuple[int, ...]]:
+    partial: list[tuple[int, tuple[int, ...]]] = [(0, ())]
+    for at, mask in enumerate(masks):
+        partial += [(held | mask, (*chosen, at)) for held, chosen in partial if not held & mask]
+    return [chosen for held, chosen in partial if all(held & mask for mask in masks)]
+
+
+def build_card(gpu: PoolGpu, columns: Mapping[str, int], *, respect_counts: bool = True) -> Card:
+    """`columns` holds the profiles that some task can use."""
+    if gpu.is_whole:
+        release = max([gpu.busy_until, *(each.busy_until for each in gpu.standing)])
+        column = columns.get(WHOLE, UNUSABLE) if math.isfinite(release) else UNUSABLE
+        size = max((profile.compute_slices for profile in gpu.model.profiles), default=1)
+        return Card((Slot(WHOLE, 0, 1, 1, size, column, 0.0, 0.0, release, True),), (release,))
+
+    releases = [gpu.busy_until] * max(max(each.starts, default=0) + each.memory_slices for each in gpu.model.profiles)
+    for each in gpu.standing:
+        for memory_slice in each.placement.slices:
+            releases[memory_slice] = max(gpu.busy_until, each.busy_until)
+
+    def slot(placement: Placement, *, standing: bool, usable: bool = True) -> Slot:
+        profile, start = placement.profile, placement.start
+        release = max(releases[start : start + profile.memory_slices])
+        create, destroy = gpu.delays_of(profile)
+        return Slot(
+            profile=profile.name,
+            start=start,
+            span=profile.memory_slices,
+            mask=(1 << profile.memory_slices) - 1 << start,
+            compute_slices=profile.compute_slices,
+            column=columns.get(profile.name, UNUSABLE) if usable and math.isfinite(release) else UNUSABLE,
+            create=0.0 if standing else create,
+            destroy=destroy,
+            release=release,
+            standing=standing,
+        )
+
+    slots = [slot(each.placement, standing=True, usable=each.reusable) for each in gpu.standing]
+    reused = {str(each.placement) for each in gpu.standing if each.reusable}
+    narrowed = False
+    for profile in () if gpu.fixed else gpu.model.profiles:
+        if profile.is_plain or profile.name in columns or profile.name == gpu.single_profile:
+            places = [Placement(profile, start) for start in profile.starts]
+            if respect_counts and _is_scarce(profile):
+                places, narrowed = _scarce_places(places, gpu, releases), True
+            new = (slot(place, standing=False) for place in places if str(place) not in reused)
+            slots += [each for each in new if math.isfinite(each.release)]
+    slots.sort(key=lambda each: (-each.span, -each.compute_slices, each.profile, each.start))
+    return Card(tuple(slots), tuple(releases), narrowed)
+
+
+def _is_scarce(profile: Profile) -> bool:
+    return profile.max_count < len(profile.starts)
+
+
+def _scarce_places(places: Sequence[Placement], gpu: PoolGpu, releases: Sequence[float]) -> list[Placement]:
+    """Keep profiles such as +me, which compete for the media engines, around one slice, so that they take turns."""
+    present = [each.placement.start for each in gpu.standing if _is_scarce(each.placement.profile)]
+    scarce_starts = {start for profile in gpu.model.profiles if _is_scarce(profile) for start in profile.starts}
+    anchor = present[0] if present else min(scarce_starts, key=lambda start: (releases[start], -start))
+    nearest = sorted(places, key=lambda place: min(abs(memory_slice - anchor) for memory_slice in place.slices))
+    return nearest[: places[0].profile.max_count]

@@ -1,0 +1,163 @@
+"""The planner's entry points. They are pure: the same values give the same plan, under any load."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from random import Random
+
+from ...module_utils.errors import InvalidInput
+from ..manifest import Task
+from ..schemas import require_none
+from .assembly import assemble
+from .cards import build_card
+from .exact import tighten
+from .far import deal, plan_far
+from .inputs import MAX_EFFORT, MAX_GPUS, Options, PoolGpu
+from .layouts import find_units, uniform_nodes
+from .packing import pack
+from .plan import Makespans, Plan
+from .problem import Bounded, Problem, Schedule, Share, build_problem, makespan
+from .relaxation import area_bound, relax
+from .search import Budget, improve
+from .sizes import explain_misfit
+from .static import plan_static
+
+# For each solve at an effort of 1, in CP-SAT's deterministic units, which are roughly seconds.
+_SOLVER_WORK = 0.2
+
+
+def make_plan(tasks: Sequence[Task], gpus: Sequence[PoolGpu], options: Options) -> Plan:
+    """Raises InvalidInput where some task fits nowhere, or a static plan is wanted and none exists."""
+    _require_within_limits(gpus, options)
+    tasks = _by_name(tasks)
+    problem = build_problem(tasks, gpus)
+    require_none(explain_misfit(tasks[task], gpus) for task in problem.homeless(problem.trees))
+    if not options.static and (nodes := uniform_nodes(problem)):
+        raise InvalidInput(
+            "a timed plan would break the `single` strategy",
+            where=gpus[nodes[0][0]].node,
+            remedy="Make a static plan, or use the `mixed` strategy.",
+        )
+    if not tasks:
+        return _plan(problem, [Share(tree) for tree in problem.trees], 0.0, Makespans(0.0, 0.0, 0.0, 0.0), options)
+    far = plan_far(problem)
+    if options.algorithm == "far" and not options.static:
+        makespans = Makespans(timed=makespan(far), far=makespan(far), unpartitioned=_unpartitioned(problem, None))
+        return _plan(problem, far, area_bound(problem.times, problem.trees), makespans, options)
+
+    relaxed = relax(problem.times, problem.trees)
+    start = min(far, pack(problem, problem.trees, relaxed), key=makespan)
+    searched = improve(problem, start, relaxed, _budget(problem, options, "timed plan", 0.8))
+    static = plan_static(
+        problem, relaxed, searched, _budget(problem, options, "static plan", 0.6 if len(gpus) == 1 else 1.0)
+    )
+    if static:
+        static = tighten(problem, static, _SOLVER_WORK * options.effort, static=True)
+        # A static plan is a timed one too, and where they tie it is the simpler.
+        freed = [replace(share, menu=share.menu.card.tree) for share in static.schedule]
+        searched = min(freed, searched, key=lambda schedule: round(makespan(schedule), 9))
+    elif options.static:
+        raise _no_static_plan(problem)
+    searched = improve(problem, searched, relaxed, _budget(problem, options, "refining", 0.2))
+    timed = tighten(problem, Bounded(searched, relaxed.bound), _SOLVER_WORK * options.effort, static=False)
+    makespans = Makespans(
+        timed=makespan(timed.schedule),
+        far=makespan(far),
+        static=makespan(static.schedule) if static else None,
+        unpartitioned=_unpartitioned(problem, _budget(problem, options, "whole GPUs", 0.05)),
+    )
+    if static and options.static:
+        return _plan(problem, static.schedule, max(static.bound, timed.bound), makespans, options)
+    return _plan(problem, timed.schedule, timed.bound, makespans, options)
+
+
+def plan_on_present_layouts(tasks: Sequence[Task], gpus: Sequence[PoolGpu], options: Options) -> Plan | None:
+    """Return the best static plan that creates and destroys nothing, or None if some task fits no instance."""
+    _require_within_limits(gpus, options)
+    problem = build_problem(_by_name(tasks), [replace(gpu, fixed=True) for gpu in gpus])
+    if problem.homeless(problem.trees):
+        return None
+    assigned = _assign(problem, _budget(problem, options, "present layouts", 0.5))
+    schedule, bound = tighten(problem, assigned, _SOLVER_WORK * options.effort, static=True)
+    return _plan(problem, schedule, bound, Makespans(static=makespan(schedule)), replace(options, static=True))
+
+
+def _by_name(tasks: Sequence[Task]) -> list[Task]:
+    """Reordering a manifest must not change its plan."""
+    return sorted(tasks, key=lambda task: task.name)
+
+
+def _require_within_limits(gpus: Sequence[PoolGpu], options: Options) -> None:
+    if len(gpus) > MAX_GPUS:
+        raise InvalidInput(f"{len(gpus):,} GPUs are over the limit of {MAX_GPUS:,}", remedy="Split the pool.")
+    if not 0 <= options.effort <= MAX_EFFORT:
+        raise InvalidInput(f"an effort of {options.effort} is not allowed", remedy=f"Use 0 to {MAX_EFFORT}.")
+
+
+def _budget(problem: Problem, options: Options, stage: str, part: float = 1.0) -> Budget:
+    tasks = len(problem.tasks)
+    steps = int(options.effort * part * (min(30 * tasks**2, 7000) + min(10 * tasks, 8000)))
+    # On many tasks, the last tenths of a percent cost more than they are worth.
+    tolerance = min(tasks // 100, 10) * 3e-4 / max(options.effort, 1)
+    budget: Budget = Budget(
+        steps, tolerance, Random(0), lambda _: options.progress(stage, min(1 - budget.steps / max(steps, 1), 1.0))
+    )
+    options.progress(stage, 0.0)
+    return budget
+
+
+def _assign(problem: Problem, budget: Budget) -> Bounded:
+    """Plan for GPUs that each have just one layout."""
+    if not problem.tasks:
+        return Bounded([Share(tree) for tree in problem.trees], 0.0)
+    relaxed = relax(problem.times, problem.trees)
+    return Bounded(improve(problem, pack(problem, problem.trees, relaxed), relaxed, budget), relaxed.bound)
+
+
+def _unpartitioned(partitioned: Problem, budget: Budget | None) -> float | None:
+    """Return the makespan on whole cards: searched for, or with no budget, as FAR's dealing leaves it."""
+    problem = build_problem(partitioned.tasks, [replace(gpu, strategy="none") for gpu in partitioned.gpus])
+    if problem.homeless(problem.trees):
+        return None
+    if budget:
+        return makespan(_assign(problem, budget).schedule)
+    dealt = zip(problem.trees, deal(problem, problem.trees), strict=True)
+    return makespan([problem.share(tree, dict.fromkeys(tasks, 0)) for tree, tasks in dealt])
+
+
+def _no_static_plan(problem: Problem) -> InvalidInput:
+    menus = [menu for unit in find_units(problem) for choice in unit.choices for menu in choice]
+    for task in (problem.tasks[at] for at in problem.homeless(menus)):
+        return InvalidInput(
+            f"task {task.name!r} fits no profile that the `single` strategy allows here",
+            where=task.where(),
+            remedy="Give it a time for the nodes' profile, or use the `mixed` strategy.",
+        )
+    needs: dict[str, str] = {}
+    for task, times in zip(problem.tasks, problem.times.tolist(), strict=True):
+        names = {
+            name for columns in problem.distinct_columns for name, at in columns.items() if times[at] < float("inf")
+        }
+        needs.setdefault(" or ".join(sorted(names)), task.name)
+    fussiest = [f"{name!r} needs {profiles}" for profiles, name in sorted(needs.items(), key=lambda need: len(need[0]))]
+    return InvalidInput(
+        f"no fixed layouts of these GPUs give every task an instance: {'; '.join(fussiest[:4])}",
+        remedy="Give those tasks times for more sizes, add a GPU, or use a timed plan, which repartitions.",
+    )
+
+
+def _plan(problem: Problem, schedule: Schedule, bound: float, makespans: Makespans, options: Options) -> Plan:
+    if problem.tasks and any(card.narrowed for card in problem.cards):
+        # The bound must also hold for the placements that were not considered.
+        pairs = zip(problem.gpus, problem.columns, strict=True)
+        bound = area_bound(
+            problem.times, [build_card(gpu, columns, respect_counts=False).tree for gpu, columns in pairs]
+        )
+    return Plan(
+        static=options.static,
+        algorithm="best" if options.static else options.algorithm,
+        lower_bound=round(bound, 6),
+        makespans=Makespans(*(None if each is None else round(each, 6) for each in makespans)),
+        gpus=assemble(problem, schedule, static=options.static),
+    )

@@ -1,0 +1,97 @@
+"""Orders one GPU's creations and destructions, which it does one at a time, and times them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+from .cards import Card
+
+# A slot, and whether its instance is destroyed rather than created.
+Operation = tuple[int, bool]
+
+
+class Life(NamedTuple):
+    create_at: float | None
+    ready_at: float
+    destroy_at: float | None = None
+
+
+def dispatch(card: Card, loads: Mapping[int, float], large_first: bool) -> tuple[dict[int, float], list[Operation]]:
+    """Return when each loaded slot ends, and the operations. Of those waiting, the one with most after it goes first."""
+    slots = card.slots
+    order = [*card.standing, *(at for at in sorted(loads, reverse=not large_first) if not slots[at].standing)]
+    heirs: dict[int, list[int]] = {at: [] for at in order}
+    blockers = dict.fromkeys(order, 0)
+    for position, at in enumerate(order):
+        wanted = slots[at].mask
+        for earlier in reversed(order[:position]):
+            if slots[earlier].mask & wanted:
+                wanted &= ~slots[earlier].mask
+                heirs[earlier].append(at)
+                blockers[at] += 1
+    from_creation: dict[int, float] = {}
+    from_destruction: dict[int, float] = {}
+    for at in reversed(order):
+        from_destruction[at] = slots[at].destroy + max(from_creation[heir] for heir in heirs[at]) if heirs[at] else 0.0
+        from_creation[at] = slots[at].create + loads.get(at, 0.0) + from_destruction[at]
+
+    ends: dict[int, float] = {}
+    coming: list[tuple[float, float, int, bool]] = []
+    waiting: list[tuple[float, int, bool]] = []
+
+    def run_tasks(at: int, ready: float) -> None:
+        if at in loads:
+            ready = ends[at] = ready + loads[at]
+        if heirs[at]:
+            heappush(coming, (ready, -from_destruction[at], at, True))
+
+    for at in order:
+        if slots[at].standing:
+            run_tasks(at, slots[at].release)
+        elif not blockers[at]:
+            heappush(coming, (slots[at].release, -from_creation[at], at, False))
+    clock, operations = 0.0, []
+    while coming or waiting:
+        if not waiting:
+            clock = max(clock, coming[0][0])
+        while coming and coming[0][0] <= clock:
+            heappush(waiting, heappop(coming)[1:])
+        _, at, destroys = heappop(waiting)
+        operations.append((at, destroys))
+        if destroys:
+            clock += slots[at].destroy
+            for heir in heirs[at]:
+                blockers[heir] -= 1
+                if not blockers[heir]:
+                    heappush(coming, (slots[heir].release, -from_creation[heir], heir, False))
+        else:
+            clock += slots[at].create
+            run_tasks(at, clock)
+    return ends, operations
+
+
+def quickest_order(card: Card, loads: Mapping[int, float]) -> tuple[float, list[Operation]]:
+    """Return the end and operations of splitting the card as time passes or of merging it, whichever ends sooner."""
+    tried = (dispatch(card, loads, large_first) for large_first in (True, False))
+    return min(((max(ends.values(), default=0.0), operations) for ends, operations in tried), key=lambda each: each[0])
+
+
+def replay(card: Card, loads: Mapping[int, float], operations: Sequence[Operation]) -> dict[int, Life]:
+    """Do each operation as early as it can be done. The result is in order of creation."""
+    lives = {
+        at: Life(None, card.slots[at].release) for at in sorted(card.standing, key=lambda at: card.slots[at].start)
+    }
+    clock = 0.0
+    for at, destroys in operations:
+        slot = card.slots[at]
+        if destroys:
+            clock = max(clock, lives[at].ready_at + loads.get(at, 0.0))
+            lives[at] = lives[at]._replace(destroy_at=clock)
+            clock += slot.destroy
+        else:
+            clock = max(clock, slot.release)
+            lives[at] = Life(clock, clock + slot.create)
+            clock += slot.create
+    return lives

@@ -1,0 +1,36 @@
+"""Shows how far a long search has got, on standard error."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_QUIET_SECONDS = 2.0
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+@contextmanager
+def planning_progress() -> Iterator[Callable[[str, float], None]]:
+    """Yield a callback for the planner's options: a bar on a terminal, and an occasional line in a log."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import Progress
+
+        columns = Progress.get_default_columns()[:-1]
+        with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task, shown_from = bar.add_task("", total=1, visible=False), time.monotonic() + _QUIET_SECONDS
+            yield lambda stage, done: bar.update(
+                task, description=f"Planning: {stage}", completed=done, visible=time.monotonic() >= shown_from
+            )
+        return
+    due = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    def log(stage: str, done: float) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES
+            print(f"Planning: {stage}, {done:.0%}", file=sys.stderr)
+
+    yield log

@@ -1,0 +1,111 @@
+"""`farfleet plan`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+import click
+from click.core import ParameterSource
+
+from ansible_collections.farfleet.node.plugins.module_utils.errors import InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.host import write_atomically
+from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import read_manifest
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import parse_gpu_list
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import MAX_EFFORT, Options
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.plan import Plan
+
+from ..charts.gantt import chart_format, write_gantt
+from ..charts.progress import planning_progress
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_OFFLINE_ONLY = ("workload", "gpus", "static", "algorithm", "effort")
+
+
+@click.command("plan")
+@click.argument("workload", type=click.Path(readable=False, path_type=Path), required=False)
+@click.option("--gpus", metavar="MODEL:N[,...]", help="The GPUs to plan for, such as H100-80GB:8,A30:2.")
+@click.option("--static", is_flag=True, help="Give each GPU one layout, and never repartition.")
+@click.option(
+    "--algorithm",
+    type=click.Choice(["best", "far"]),
+    default="best",
+    show_default=True,
+    help="For timed plans: the best search, or FAR as published.",
+)
+@click.option(
+    "--effort",
+    type=click.FloatRange(0, MAX_EFFORT),
+    default=1.0,
+    show_default=True,
+    help="Multiplies the work spent on searching.",
+)
+@click.option("-i", "--inventory", multiple=True, metavar="INVENTORY", help="Plan for a real pool, as reconcile would.")
+@click.option("--pool", metavar="NAME", help="Which pool of the inventory, if it has several.")
+@click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON.")
+@click.option("--out", type=_FILE, help="Write the plan to this file, as JSON.")
+@click.option("--gantt", type=_FILE, help="Write a chart to this .svg or .png file.")
+def command(
+    workload: Path | None,
+    gpus: str | None,
+    static: bool,
+    algorithm: Literal["best", "far"],
+    effort: float,
+    inventory: tuple[str, ...],
+    pool: str | None,
+    as_json: bool,
+    out: Path | None,
+    gantt: Path | None,
+) -> None:
+    """Work out MIG layouts and a schedule for the tasks in WORKLOAD. Changes no node.
+
+    Give WORKLOAD and --gpus to plan offline, or -i to plan for an inventory's pool.
+    """
+    _require_writable(workload, out, gantt)
+    if inventory:
+        source_of = click.get_current_context().get_parameter_source
+        if any(source_of(name) is not ParameterSource.DEFAULT for name in _OFFLINE_ONLY):
+            raise click.UsageError("With -i, the workload, the GPUs and how to plan come from farfleet_reconcile.")
+        from ..inventory_plan import plan_inventory
+
+        document = plan_inventory(inventory, pool)
+    elif workload is None or gpus is None or pool is not None:
+        raise click.UsageError("Give WORKLOAD and --gpus, or -i INVENTORY with an optional --pool.")
+    else:
+        from ansible_collections.farfleet.node.plugins.plugin_utils.planner.planning import make_plan
+
+        pool_gpus, tasks = parse_gpu_list(gpus), read_manifest(workload).tasks
+        with planning_progress() as progress:
+            document = make_plan(tasks, pool_gpus, Options(static, algorithm, effort, progress)).to_json()
+    _emit(document, as_json, out, gantt)
+
+
+def _require_writable(workload: Path | None, out: Path | None, gantt: Path | None) -> None:
+    """Fail before the search rather than after it."""
+    if gantt:
+        chart_format(gantt)
+    taken = [workload.resolve()] if workload else []
+    for path in filter(None, [out, gantt]):
+        if path.exists() and not path.is_file():
+            raise InvalidInput("this is not a regular file", where=str(path), remedy="For a pipe, use --json.")
+        if path.resolve() in taken:
+            raise InvalidInput("this would overwrite the workload or the plan", where=str(path), remedy="Rename it.")
+        taken.append(path.resolve())
+
+
+def _emit(document: dict[str, Any], as_json: bool, out: Path | None, gantt: Path | None) -> None:
+    if out:
+        write_atomically(out, (json.dumps(document, indent=1) + "\n").encode())
+    if as_json:
+        click.echo(json.dumps(document))
+    if gantt or not as_json:
+        from rich.console import Console
+
+        from ..charts.report import headline, plan_report
+
+        plan = Plan.from_json(document)
+        if not as_json:
+            Console().print(plan_report(plan))
+        if gantt:
+            write_gantt({headline(plan).capitalize(): plan.gpus}, gantt)
