@@ -68,7 +68,7 @@ def _compile(draft: Path, home: Path) -> Path:
     for name, content in files().items():
         (draft / name).parent.mkdir(parents=True, exist_ok=True)
         (draft / name).write_bytes(content)
-    compileall.compile_dir(draft, ddir=str(home), quiet=2)
+    compileall.compile_dir(str(draft), ddir=str(home), quiet=2)
     return draft
 
 
