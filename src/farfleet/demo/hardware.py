@@ -6,11 +6,15 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from ..simulator import SimulatedNode
+from ..simulator import SimulatedNode, engines
 
 
 def _inference_node(folder: Path) -> SimulatedNode:
-    return SimulatedNode.create(folder, gpus=["H100-80GB", "H100-80GB"])
+    node = SimulatedNode.create(folder, gpus=["H100-80GB", "H100-80GB"])
+    node.path("/etc/docker").mkdir(parents=True)
+    node.path("/etc/docker/daemon.json").write_text('{"data-root": "/srv/docker"}\n')
+    engines.install(node, "docker")
+    return node
 
 
 NODES: dict[str, Callable[[Path], SimulatedNode]] = {

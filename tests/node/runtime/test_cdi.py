@@ -114,7 +114,7 @@ def test_a_lost_toolkit_stops_repartitioning_before_it_starts(site):
     assert site.node.calls() == []
 
 
-def test_it_is_back_after_a_reboot_with_the_replayed_instances(site, monkeypatch):
+def test_it_is_back_after_a_reboot_with_the_replayed_instances(site):
     assert site.converge(engine="none", cdi=True)["persistent"]
     repartition(site)
     earlier = live(site)

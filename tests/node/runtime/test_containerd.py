@@ -56,6 +56,19 @@ def test_a_replaced_file_is_named_as_drift_and_its_new_entries_stay(site):
     assert site.read(CONFIG_TOML) == REGISTRY_FRAGMENT
 
 
+def test_removal_leaves_what_the_sites_later_edits_rest_on(site):
+    site.install("containerd")
+    site.converge(engine="containerd", default=True)
+    kata = f'# Sandboxes\n[plugins."{engines.CRI_PLUGINS[2]}".containerd.runtimes.kata]\nruntime_type = "kata"\n'
+    site.write(CONFIG_TOML, site.read(CONFIG_TOML) + kata)
+
+    site.converge(state="absent")
+
+    assert sorted(runtimes(site)) == ["kata", "runc"]
+    assert site.running_with("containerd")["containerd"]["default_runtime_name"] == "runc"
+    assert kata in site.read(CONFIG_TOML)
+
+
 def test_a_fragment_that_masks_the_main_file_is_named_and_both_survive(site):
     site.install("containerd", {CONFIG_TOML: IMPORTING, FRAGMENT: REGISTRY_FRAGMENT})
 

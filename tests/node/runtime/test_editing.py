@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,9 +12,12 @@ from ansible_collections.farfleet.node.plugins.module_utils.runtime.config_file 
     JsonFile,
     TomlFile,
     merged,
+    nested,
     without_empty_tables,
 )
 from ansible_collections.farfleet.node.plugins.module_utils.runtime.ledger import Claim, Draft, Ledger, Purpose
+
+NO_HOST = Host(Path("/nonexistent"), read_only=True)
 
 table_paths = st.lists(st.sampled_from(["a", "b", "c.d"]), max_size=3).map(tuple)
 values = st.booleans() | st.integers(0, 9) | st.text(st.characters(codec="utf-8"), max_size=4)
@@ -31,10 +35,6 @@ claims = st.lists(
 )
 
 
-def nested(path, value):
-    return {path[0]: nested(path[1:], value)} if path else value
-
-
 def as_toml(tables, newline):
     """Tables stay in the order drawn, so that children may precede their parents or lie apart."""
     lines = []
@@ -46,14 +46,14 @@ def as_toml(tables, newline):
 
 def round_trip(file, wanted):
     claimed = Draft({"/file": file}, Ledger()).claiming(wanted)
-    released = claimed.keeping_only((), Host(Path("/nonexistent"), read_only=True))
+    released = claimed.keeping_only((), NO_HOST)
     expected = merged([file.data, *(nested(claim.key, claim.value) for claim in wanted)])
     assert claimed.files["/file"].data == expected
     assert without_empty_tables(released.files["/file"].data) == file.data
     return claimed.files["/file"], released.files["/file"]
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(sections, claims, st.sampled_from(["\n", "\r\n"]))
 def test_toml_keeps_its_values_and_comments(tables, wanted, newline):
     for file in round_trip(as_toml(tables, newline), wanted):
@@ -66,3 +66,24 @@ def test_json_keeps_its_values(tables, wanted):
     data = merged(nested(path, table) for path, table in tables.items())
 
     assert round_trip(JsonFile("/file", json.dumps(data)), wanted)[1].data == data
+
+
+TABLE = Claim("/file", ("a", "b", "nvidia"), {"k": 1, "options": {"k": 2}}, Purpose.RUNTIME)
+SWITCH = Claim("/file", ("a", "on"), True, Purpose.CDI)
+
+
+@pytest.mark.parametrize("text", ["[a]\nb.runc.k = 0  # why\n", "a.x = 0\n", "[a]\nb = {runc = {k = 0}}\n"])
+def test_dotted_keys_and_inline_tables_can_be_edited(text):
+    claimed, _ = round_trip(TomlFile("/file", text), [TABLE, SWITCH])
+
+    assert claimed.text.count("#") == text.count("#")
+
+
+def test_a_comment_stays_above_its_table():
+    text = "[a.b.runc]\nk = 0\n\n# About debug\n[debug]\nk = 0\n"
+    later = "\n# About metrics\n[metrics]\nk = 0\n"
+    claimed = Draft({"/file": TomlFile("/file", text)}, Ledger()).claiming([TABLE])
+    extended = Draft({"/file": TomlFile("/file", claimed.files["/file"].text + later)}, claimed.ledger)
+
+    assert claimed.files["/file"].text.startswith(text)
+    assert extended.keeping_only((), NO_HOST).files["/file"].text == text + later

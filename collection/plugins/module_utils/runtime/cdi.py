@@ -178,4 +178,4 @@ def read_driver(host: Host) -> Driver | None:
     except nvml.NoDriver:
         return None
     devices = [device for gpu in snapshot.gpus for device in (gpu.devices if gpu.mig_enabled else [gpu])]
-    return Driver(snapshot.driver_version, frozenset(device.uuid for device in devices))
+    return Driver(snapshot.driver_version, frozenset(device.uuid for device in devices if device.uuid))

@@ -6,7 +6,8 @@ import copy
 import json
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -29,7 +30,8 @@ class ConfigFile(ABC):
     def _parse(self, text: str) -> dict[str, Any]: ...
 
     @abstractmethod
-    def _edited(self, edit: Callable[[Table], None]) -> str: ...
+    def _edits(self, text: str, key: Key, value: Any) -> Iterator[str]:
+        """Yield texts that may have `value` at `key` and be otherwise the same, the best first."""
 
     @cached_property
     def data(self) -> dict[str, Any]:
@@ -61,18 +63,16 @@ class ConfigFile(ABC):
             return self
         expected = copy.deepcopy(self.data)
         _put(expected, key, value)
-        try:
-            text = self._edited(lambda document: _put(document, key, value))
-            intact = without_empty_tables(self._parse(text)) == without_empty_tables(expected)
-        except ValueError:
-            intact = False
-        if not intact:
-            raise Unsupported(
-                f"{dotted(key)} cannot be changed without disturbing other settings",
-                where=self.path,
-                remedy="Write the tables above that key under [headers], not inline or as dotted keys.",
-            )
-        return replace(self, text=text.replace("\n", "\r\n") if "\r\n" in (self.text or "") else text)
+        for text in self._edits((self.text or "").replace("\r\n", "\n"), key, value):
+            edited = replace(self, text=text.replace("\n", "\r\n") if "\r\n" in (self.text or "") else text)
+            with suppress(InvalidInput):
+                if edited.get(key) == value and without_empty_tables(edited.data) == without_empty_tables(expected):
+                    return edited
+        raise Unsupported(
+            f"{dotted(key)} cannot be changed without disturbing other settings",
+            where=self.path,
+            remedy="Write the tables above that key under [headers], not inline or as dotted keys.",
+        )
 
     def _as_table(self, value: Any, key: Key) -> dict[str, Any]:
         if value is not None and not isinstance(value, dict):
@@ -87,12 +87,12 @@ class JsonFile(ConfigFile):
             raise ValueError("it does not hold a JSON object")
         return data
 
-    def _edited(self, edit: Callable[[Table], None]) -> str:
+    def _edits(self, text: str, key: Key, value: Any) -> Iterator[str]:
         document = copy.deepcopy(self.data)
-        edit(document)
-        second_line = [*(self.text or "").strip().splitlines(), "", ""][1]
+        _put(document, key, value)
+        second_line = [*text.strip().splitlines(), "", ""][1]
         indent = second_line.removesuffix(second_line.lstrip()) or "    "
-        return json.dumps(document, indent=indent, ensure_ascii=False) + "\n"
+        yield json.dumps(document, indent=indent, ensure_ascii=False) + "\n"
 
 
 class TomlFile(ConfigFile):
@@ -112,15 +112,24 @@ class TomlFile(ConfigFile):
         except tomlkit.exceptions.TOMLKitError as error:
             raise ValueError(error) from error
 
-    def _edited(self, edit: Callable[[Table], None]) -> str:
+    def _edits(self, text: str, key: Key, value: Any) -> Iterator[str]:
         import tomlkit
 
-        document = tomlkit.parse((self.text or "").replace("\r\n", "\n"))
-        try:
-            edit(document)
-        except tomlkit.exceptions.TOMLKitError as error:
-            raise ValueError(error) from error
-        return document.as_string()
+        # To tomlkit, the comment above a table belongs to the table before. So whole tables come and go as text.
+        found = self.get(key)
+        if found is None and isinstance(value, dict):
+            yield text.removesuffix("\n") + "\n\n" * bool(text) + tomlkit.dumps(nested(key, value))
+        elif value is None and isinstance(found, dict):
+            section = tomlkit.dumps(nested(key, found))
+            yield text.replace(f"\n\n{section}", "\n", 1) if f"\n\n{section}" in text else text.replace(section, "", 1)
+        with suppress(ValueError, tomlkit.exceptions.TOMLKitError):
+            document = tomlkit.parse(text)
+            _put(document, key, value)
+            yield document.as_string()
+
+
+def nested(key: Key, value: Any) -> Any:
+    return {key[0]: nested(key[1:], value)} if key else value
 
 
 def dotted(key: Key) -> str:
@@ -149,9 +158,7 @@ def _put(table: Table, key: Key, value: Any) -> None:
     elif value is None:
         del table[name]
     else:
-        for inner in reversed(rest):
-            value = {inner: value}
-        table[name] = value
+        table[name] = nested(rest, value)
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -275,6 +275,7 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
 def _purposes(declaration: Declaration) -> set[Purpose]:
     declared = {
         Purpose.RUNTIME: declaration.present,
+        Purpose.GROUNDWORK: declaration.present,
         Purpose.DEFAULT: declaration.default is True,
         Purpose.NOT_DEFAULT: declaration.default is False,
         Purpose.CDI: declaration.cdi,

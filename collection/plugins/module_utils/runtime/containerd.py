@@ -118,10 +118,10 @@ class Containerd(Engine):
     def claims(self, files: Files, target: str, settings: Settings, declaration: Declaration) -> Iterable[Claim]:
         layout = self.layout(files, target)
         if not files[target].data:
-            yield Claim(target, ("version",), NEW_FILE_VERSION, Purpose.RUNTIME)
+            yield Claim(target, ("version",), NEW_FILE_VERSION, Purpose.GROUNDWORK)
         # To containerd 1, naming any runtime takes away the built-in one.
         if not files[target].table(layout.runtimes) and self._merged(files).data["version"] < 3:
-            yield Claim(target, (*layout.runtimes, "runc"), RUNC, Purpose.RUNTIME)
+            yield Claim(target, (*layout.runtimes, "runc"), RUNC, Purpose.GROUNDWORK)
         yield from super().claims(files, target, settings, declaration)
         driver = self._cgroup_driver(settings, declaration)
         if driver and (not settings.has_nvidia or settings.cgroup_drivers[NVIDIA] != driver):

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 from ..host import Host
 from ..systemd import Systemd
 from . import ctk
-from .config_file import ConfigFile, Key
+from .config_file import ConfigFile, Key, nested
 from .declaration import Declaration
 from .ledger import Claim, Files, Purpose
 
@@ -180,10 +180,7 @@ class Engine(ABC):
         if self.host.has_program(ctk.PROGRAM):
             return ctk.runtime_table(self.host, self.name, self.ctk_source(files, target), (*layout.runtimes, NVIDIA))
         # The toolkit is yet to be installed. This serves the preview; the real table is made afterwards.
-        table: Any = ctk.RUNTIME_PROGRAM
-        for name in reversed(layout.program):
-            table = {name: table}
-        return dict(table)
+        return dict(nested(layout.program, ctk.RUNTIME_PROGRAM))
 
     def plain_runtime(self, settings: Settings) -> str:
         return "runc"

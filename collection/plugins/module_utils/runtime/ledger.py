@@ -26,6 +26,8 @@ class Purpose(str, Enum):
     NOT_DEFAULT = "not_default"
     CDI = "cdi"
     RELOAD = "reload"
+    # Spells out a built-in value. The site's later edits may rest on it, so it goes only with an unedited file.
+    GROUNDWORK = "groundwork"
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Claim:
         return bool(found == self.value)
 
     def taken_back(self, file: ConfigFile) -> ConfigFile:
-        if not self.holds(file):
+        if self.purpose is Purpose.GROUNDWORK or not self.holds(file):
             return file
         file = file.with_value(self.key, self.previous)
         for depth in range(len(self.key) - 1, self.site_depth, -1):

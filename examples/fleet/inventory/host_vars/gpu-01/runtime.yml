@@ -1,0 +1,5 @@
+---
+farfleet_runtime:
+  engine: docker
+  default: true
+  cdi: true
