@@ -14,18 +14,37 @@
       run_once: true
 
     # Each task costs a process for each host, so nodes that already match are kept out of the later plays.
+    # A play's `hosts` and `serial` belong to no host, and read these from localhost.
     - name: Pick out the nodes that differ # noqa: run-once[task]
-      ansible.builtin.add_host:
-        name: "{{ item }}"
-        groups: farfleet_differing
-      loop: "{{ ansible_play_hosts }}"
-      when: hostvars[item].farfleet_survey.differs | length > 0
-      changed_when: false
+      ansible.builtin.set_fact:
+        farfleet_parallel: "{{ farfleet_rollout.parallel }}"
+        farfleet_rolling: "{{ farfleet_rollout.rolling }}"
+        farfleet_serial: "{{ farfleet_rollout.serial }}"
+      delegate_to: localhost
+      delegate_facts: true
       run_once: true
 
-- name: Converge the nodes that differ
-  hosts: "{{ 'farfleet_differing' if 'farfleet_differing' in groups else '!all' }}"
+- name: Converge the nodes whose change disturbs no scheduled work
+  hosts: "{{ hostvars.localhost.farfleet_parallel | default('!all', true) }}"
   gather_facts: false
   become: true
+  roles:
+    - farfleet.node.converge
+
+- name: Converge the other nodes, a batch at a time
+  hosts: "{{ hostvars.localhost.farfleet_rolling | default('!all', true) }}"
+  serial: "{{ hostvars.localhost.farfleet_serial | default(1, true) }}"
+  gather_facts: false
+  become: true
+  pre_tasks:
+    # any_errors_fatal would cut this batch's other nodes short, and does not stop for a host that vanished.
+    - name: Stop after a failed batch
+      ansible.builtin.fail:
+        msg: Left as it was, because the change failed on {{ farfleet_failed | join(', ') }}.
+      vars:
+        farfleet_failed: >-
+          {{ ansible_play_hosts_all[:ansible_play_hosts_all.index(ansible_play_batch[0])]
+             | reject('in', ansible_play_hosts) }}
+      when: farfleet_failed | length > 0
   roles:
     - farfleet.node.converge

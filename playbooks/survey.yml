@@ -26,3 +26,18 @@
       register: farfleet_survey
       # One host's fault stops the run before any host changes.
       any_errors_fatal: true
+
+    - name: Look at each cluster once # noqa: run-once[task]
+      # A plan for a pool needs no cluster.
+      when: not farfleet_return_plans | default(false)
+      run_once: true
+      any_errors_fatal: true
+      block:
+        - name: Observe the MLU device plugins
+          farfleet.node.mlu_pools:
+          register: farfleet_mlu_pools
+
+        - name: Decide which nodes change when
+          farfleet.node.rollout:
+            mlu_plugins: "{{ farfleet_mlu_pools.hosts }}"
+          register: farfleet_rollout

@@ -8,10 +8,9 @@ from typing import Any
 from ansible.errors import AnsibleError
 
 from ..module_utils.errors import FarfleetError
-from ..module_utils.steps import OptIn
-from ..plugin_utils import schemas
 from ..plugin_utils.concerns import CONCERNS, Concern, misspelt_variables, policy_options
 from ..plugin_utils.declarations.reconcile import is_absent
+from ..plugin_utils.rolling.survey import membership
 from . import _pool
 from ._base import FarfleetAction
 
@@ -29,6 +28,10 @@ class ActionModule(FarfleetAction):
                 requests |= self._requests(concern, share)
             except (FarfleetError, AnsibleError) as error:
                 errors.append(str(error))
+        try:
+            belongs = {} if errors else membership(self.context(CONCERNS["scheduler"]))
+        except FarfleetError as error:
+            belongs, errors = {}, [str(error)]
         answer = self.ask_node("survey", {"requests": list(requests.values())}) if requests and not errors else {}
         if answer.get("failed"):
             errors.append(" ".join(str(answer.get(key, "")) for key in ("msg", "module_stderr")).strip())
@@ -40,7 +43,6 @@ class ActionModule(FarfleetAction):
             member = _pool.as_member(member, self.variable("farfleet_reconcile"), requests[_pool.MEMBER])
         else:
             member = None
-        steps = [step for result in concerns.values() for step in result.get("steps", ())]
         return {
             "changed": False,
             # Keeps the interpreter that Ansible discovered.
@@ -48,17 +50,14 @@ class ActionModule(FarfleetAction):
             "declared": [concern.name for concern in declared],
             "concerns": concerns,
             "member": member,
+            "membership": belongs,
             "errors": list(dict.fromkeys(errors)),
             "differs": [name for name, result in concerns.items() if result.get("steps")],
-            "needs_drain": any(OptIn.DRAIN.value in step["needs"] for step in steps),
         }
 
     def _requests(self, concern: Concern, share: Mapping[str, Any] | None) -> dict[str, dict[str, Any]]:
         declaration, context = self.variable(concern.variable), self.context(concern)
         if declaration is None:
-            return {}
-        if concern.node_module is None:
-            schemas.require_none(concern.faults(declaration, context))
             return {}
         options = concern.node_options(declaration, context)
         policy = policy_options(context, declaration, {"allow": self.variable("farfleet_allow")})

@@ -55,6 +55,7 @@ class Step:
             "disruption": self.disruption.value,
             "needs": [opt_in.value for opt_in in self.needs],
             "occupants": list(self.occupants),
+            "changes_devices": self.changes_devices,
         }
 
 

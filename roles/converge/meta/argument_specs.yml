@@ -8,3 +8,7 @@ argument_specs:
         description: This host's result from the survey play.
         type: dict
         required: true
+      farfleet_rollout:
+        description: The survey play's decision on which hosts change when.
+        type: dict
+        required: true

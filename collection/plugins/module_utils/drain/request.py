@@ -5,6 +5,7 @@ Closing the node and waiting for it to empty are separate requests, because node
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -192,6 +193,8 @@ def _await_registration(node: Node, slurm: Slurm) -> None:
     # A slurmd that failed on the last run's gres.conf is started again.
     restarts = systemd.present and systemd.show(SLURMD, "ActiveState")["ActiveState"] in ("active", "failed")
     if restarts:
+        # Start times are in whole seconds, and the new one has to differ.
+        time.sleep(1)
         systemd.restart(SLURMD)
     gpus = _count_gpus(node.host)
 
