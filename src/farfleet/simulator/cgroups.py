@@ -128,6 +128,7 @@ def _settle(root: Path) -> None:
         else:
             left -= cpus
     _write_list(root / CGROUPS / "cpuset.cpus.effective", left)
+    _write_list(root / CGROUPS / "cpuset.mems.effective", memory)
     for folder, cpus in requested.items():
         granted = cpus & online if _mode(folder) in ("root", "isolated") else cpus & left or left
         _write(folder / MODE, _mode(folder))

@@ -92,6 +92,15 @@ def test_near_gpu_takes_any_name_of_a_card(node):
         assert cpus_by_name(node.converge({**TRAINING, "near_gpu": name}, check=True)) == {"training": "6-7,14-15"}
 
 
+def test_a_gpus_own_memory_stays_in_reach_before_and_after_it_comes_online(node):
+    node.write("/sys/devices/system/node/node2/cpulist", "\n")
+    assert node.settle(INFERENCE)["partitions"][0]["memory_nodes"] == "1-2"
+    node.write("/sys/devices/system/node/has_memory", "0-2\n")
+    node.systemctl("daemon-reload")
+    assert node.simulated.path("/sys/fs/cgroup/farfleet_inference.slice/cpuset.mems.effective").read_text() == "1-2\n"
+    assert not node.converge(INFERENCE)["changed"]
+
+
 def test_unknown_locality_and_split_cores_are_warned_of(node):
     node.write(f"/sys/bus/pci/devices/{node.simulated.pci_address(0)}/numa_node", "-1\n")
     split, unknown = node.settle({"name": "half", "cpus": "7"}, TRAINING)["warnings"]

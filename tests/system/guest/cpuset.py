@@ -1,18 +1,15 @@
 """CPU partitions against a real kernel and systemd. The molecule scenario covers containers and a reboot."""
 
-import io
 import json
 import shlex
-import tarfile
 
 import pytest
 
 from ansible_collections.farfleet.node.plugins.module_utils import bundle
 
-AGENT = "/root/cpuset-agent"
 HANDLE = f"""
 import json, sys
-sys.path.insert(0, {AGENT!r})
+sys.path.insert(0, {bundle.INSTALLED_AGENT!r})
 from farfleet_agent import agent
 options = json.load(sys.stdin)
 print(json.dumps(agent.handle("cpuset", options, agent.Policy.parse(options), check_mode=False)))
@@ -30,22 +27,17 @@ A, B = {"name": "a", "cpus": "6-7"}, {"name": "b", "cpus": "2-3", "isolation": "
 
 @pytest.fixture
 def cpuset(guest):
-    sources = io.BytesIO()
-    with tarfile.open(fileobj=sources, mode="w") as archive:
-        for name, content in bundle.files().items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(content)
-            archive.addfile(entry, io.BytesIO(content))
-    guest.run(f"mkdir -p {AGENT} && tar --extract --touch --directory {AGENT}", stdin=sources.getvalue())
+    """Call the agent that the module leaves behind: Ansible is slow on an emulated CPU."""
+    assert not guest.module("cpuset", state="absent")["failed"]
 
     def converge(*partitions, **options):
         request = json.dumps({"partitions": partitions, **options}).encode()
-        return json.loads(guest.run(shlex.join(["python3", "-c", HANDLE]), stdin=request).stdout)
+        return json.loads(guest.run(shlex.join(["python3", "-IS", "-c", HANDLE]), stdin=request).stdout)
 
     yield converge
     guest.run("systemctl stop pinned member", check=False)
     converge(state="absent")
-    assert guest.run(f"rm -r {AGENT}; find /etc /sys/fs/cgroup -name 'farfleet_*'").stdout == ""
+    assert guest.run("find /etc /sys/fs/cgroup -name 'farfleet_*'").stdout == ""
 
 
 def _partition(guest, name):

@@ -61,10 +61,14 @@ def read_cgroup(host: Host, name: str) -> Cgroup | None:
     folder = f"{CGROUP_DIR}/{name}"
     if not host.path(folder).is_dir():
         return None
+    # A node that is asked for counts as granted while it has no memory, as a GPU's has none until the driver loads.
+    empty_nodes = cpulist.read(host, f"{folder}/cpuset.mems") - cpulist.read(
+        host, f"{CGROUP_DIR}/cpuset.mems.effective"
+    )
     return Cgroup(
         requested_cpus=cpulist.read(host, f"{folder}/cpuset.cpus"),
         cpus=cpulist.read(host, f"{folder}/cpuset.cpus.effective"),
-        memory_nodes=cpulist.read(host, f"{folder}/cpuset.mems.effective"),
+        memory_nodes=cpulist.read(host, f"{folder}/cpuset.mems.effective") | empty_nodes,
         partition=(host.read(f"{folder}/cpuset.cpus.partition") or "member").strip(),
         populated="populated 1" in (host.read(f"{folder}/cgroup.events") or ""),
     )

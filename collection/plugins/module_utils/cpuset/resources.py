@@ -40,6 +40,8 @@ class Partitions(Resource[Observed, SliceStep]):
         self._requests = requests
         self._ask_kubelet = ask_kubelet
         self._at_boot = at_boot
+        if at_boot:
+            self.name = ", ".join(request.label for request in requests)
 
     @cached_property
     def placement(self) -> Placement:

@@ -27,7 +27,7 @@ class Core:
 class Topology:
     # In the order of their lowest CPU.
     cores: tuple[Core, ...]
-    # The NUMA nodes that have memory.
+    # The NUMA nodes that have memory, or have no CPUs and may get some.
     memory_nodes: frozenset[int]
     # CPUs that `isolcpus=` took from the scheduler at boot.
     isolated: Cpus = frozenset()
@@ -43,9 +43,13 @@ class Topology:
         return cpus_of(core for core in self.cores if core.cpus & cpus)
 
     def memory_for(self, cpus: Cpus) -> frozenset[int]:
-        """Return the memory nodes of these CPUs, or all of them if one of the CPUs has no local memory."""
+        """Return the memory nodes for these CPUs: all of them, if one of the CPUs has no local memory.
+
+        Nodes without CPUs are always included. On Grace they are the GPUs' own memory, which CUDA must reach.
+        """
         local = frozenset(core.node for core in self.cores if core.cpus & cpus)
-        return local if local <= self.memory_nodes else self.memory_nodes
+        without_cpus = self.memory_nodes - {core.node for core in self.cores}
+        return local | without_cpus if local <= self.memory_nodes else self.memory_nodes
 
 
 def cpus_of(cores: Iterable[Core]) -> Cpus:
@@ -55,11 +59,8 @@ def cpus_of(cores: Iterable[Core]) -> Cpus:
 def read_topology(host: Host) -> Topology:
     """Return the online cores: none where sysfs is not mounted."""
     online = cpulist.read(host, f"{CPU_DIR}/online")
-    node_of = {
-        cpu: int(folder.name[len("node") :])
-        for folder in host.path(NODE_DIR).glob("node[0-9]*")
-        for cpu in cpulist.read(host, f"{NODE_DIR}/{folder.name}/cpulist")
-    }
+    nodes = [int(folder.name.removeprefix("node")) for folder in host.path(NODE_DIR).glob("node[0-9]*")]
+    node_of = {cpu: node for node in nodes for cpu in cpulist.read(host, f"{NODE_DIR}/node{node}/cpulist")}
     cores, seen = [], set[int]()
     for cpu in sorted(online):
         if cpu not in seen:
@@ -71,6 +72,7 @@ def read_topology(host: Host) -> Topology:
             cores.append(Core(siblings & online | {cpu}, node_of.get(cpu, 0), socket))
             seen |= siblings
     memory_nodes = cpulist.read(host, f"{NODE_DIR}/has_memory") or frozenset(core.node for core in cores)
+    memory_nodes |= set(nodes) - set(node_of.values())
     return Topology(tuple(cores), memory_nodes, cpulist.read(host, f"{CPU_DIR}/isolated"))
 
 

@@ -22,7 +22,7 @@ def device_files(host: Host, gpu: Gpu) -> dict[str, list[str]]:
         parent = f"gpu{gpu.minor}/gi{instance.id}"
         for device in instance.devices:
             names = f"{parent}/access", f"{parent}/ci{device.id}/access"
-            if all(name in minors for name in names):
+            if device.uuid and all(name in minors for name in names):
                 files[device.uuid] = [card, *(f"/dev/nvidia-caps/nvidia-cap{minors[name]}" for name in names)]
     return files
 

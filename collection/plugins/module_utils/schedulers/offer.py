@@ -106,7 +106,7 @@ def _kinds(gpu: Gpu) -> Iterator[tuple[str, str]]:
     for instance in gpu.instances:
         profile = documented.get(instance.placement.profile.enum, instance.placement.profile)
         for device in instance.devices:
-            yield device.uuid, _identifier(f"{family} {profile.device_name(device.compute_slices)}")
+            yield str(device.uuid), _identifier(f"{family} {profile.device_name(device.compute_slices)}")
 
 
 def _identifier(name: str) -> str:
