@@ -2,6 +2,8 @@ PYTHON ?= python3
 # Nodes may be as old as this, so their code is tested on it too.
 NODE_PYTHON ?= python3.9
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# The tests start thousands of Pythons; each would compile the same files again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-node test-system lint collection constraints
 

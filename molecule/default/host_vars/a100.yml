@@ -1,0 +1,2 @@
+---
+simulated_gpus: [A100-40GB]

@@ -1,0 +1,2 @@
+---
+simulated_gpus: [A30]
