@@ -1,59 +1,30 @@
-"""A real, private dockerd. The simulated systemd's jobs start it, signal it and stop it."""
+"""A real, private dockerd under the module."""
 
 import json
-import os
-import signal
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
 
 from ansible_collections.farfleet.node.plugins.module_utils.runtime import configuration
-from farfleet.simulator import engines, systemd
+from farfleet.simulator import engines
+from tests.support.daemons import PrivateDaemon
 from tests.support.runtime import DAEMON_JSON, actions
 
-# dockerd and the containerd that it starts write to these folders, whatever they are told.
-PRIVATELY = 'mount -t tmpfs none /run && mount -t tmpfs none /opt && exec "$@"'
 
-
-class Dockerd:
+class Dockerd(PrivateDaemon):
     def __init__(self, programs, config, folder):
-        self.programs, self.config, self.folder = programs, config, folder
         self.address = f"unix://{folder}/docker.sock"
-        self.process = None
-
-    def on_systemctl(self, root, verb, unit):
-        if unit == "docker.service":
-            {"start": self.start, "stop": self.stop, "reload": self.reload}[verb]()
-
-    def start(self):
         argv = [
-            *("unshare", "--net", "--mount", "sh", "-c", PRIVATELY, "sh", "dockerd", "--host", self.address),
-            *("--data-root", self.folder / "data", "--config-file", self.config, "--storage-driver=vfs"),
-            *("--bridge=none", "--iptables=false", "--ip6tables=false", "--ip-forward=false", "--ip-masq=false"),
+            *("dockerd", "--host", self.address, "--data-root", folder / "data", "--config-file", config),
+            *("--storage-driver=vfs", "--bridge=none", "--iptables=false", "--ip6tables=false"),
+            *("--ip-forward=false", "--ip-masq=false"),
         ]
-        path = f"{self.programs}/usr/bin:{self.programs}/usr/sbin:{os.defpath}:/usr/sbin"
-        with (self.folder / "log").open("a") as log:
-            self.process = subprocess.Popen(argv, env={"PATH": path}, stdout=log, stderr=log)
-        deadline = time.monotonic() + 120
-        while not self.info().get("Runtimes"):
-            if self.process.poll() is not None or time.monotonic() > deadline:
-                raise systemd.JobFailed((self.folder / "log").read_text())
-            time.sleep(0.2)
-
-    def reload(self):
-        self.process.send_signal(signal.SIGHUP)
-
-    def stop(self):
-        if self.process:
-            self.process.terminate()
-            self.process.wait(120)
+        probe = [programs / "usr/bin/docker", "--host", self.address, "info", "--format", "{{json .}}"]
+        super().__init__(programs, argv, folder / "log", probe, '"runc"')
 
     def info(self):
-        argv = [self.programs / "usr/bin/docker", "--host", self.address, "info", "--format", "{{json .}}"]
-        return json.loads(subprocess.run(argv, capture_output=True, text=True).stdout or "{}")
+        return json.loads(self.answer())
 
 
 @pytest.fixture
