@@ -66,7 +66,8 @@ def foresee(gpus: Iterable[Gpu], steps: Iterable[Step]) -> list[Gpu]:
 def instance_steps(gpu: Gpu, partitions: Sequence[Partition], policy: Policy) -> list[InstanceStep]:
     """Destroy what is in the way, then make what is missing. What is already right takes no step."""
     wanted = {partition.placement.identity: partition for partition in partitions}
-    destroying, creating = [], []
+    destroying: list[InstanceStep] = []
+    creating: list[InstanceStep] = []
     for instance in gpu.instances:
         partition = wanted.pop(instance.placement.identity, None)
         if partition is None:

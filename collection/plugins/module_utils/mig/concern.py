@@ -110,7 +110,10 @@ def _releasing(
 ) -> Sequence[AnyResource]:
     owners = records.owners(host)
     released = {uuid for uuid in owners if owners[uuid] == owner and (uuids is None or uuid in uuids)}
-    closing = [PausedServices(host, settings.pause_services), BootUnit(host, "mig", needed=owners.keys() > released)]
+    closing: list[AnyResource] = [
+        PausedServices(host, settings.pause_services),
+        BootUnit(host, "mig", needed=owners.keys() > released),
+    ]
     if not released:
         # This works on a node whose driver is gone too.
         return closing

@@ -60,12 +60,17 @@ ERRORS: dict[int, tuple[type[FarfleetError], str]] = {
 }
 
 
+def code_of(error: Any) -> int:
+    """pynvml sets an error's code where a type checker cannot see it."""
+    return int(error.value)
+
+
 @contextmanager
 def typed_errors(doing: str, where: object = "") -> Iterator[None]:
     try:
         yield
     except pynvml.NVMLError as error:
-        kind, remedy = ERRORS.get(error.value, (FarfleetError, "See `dmesg` on the node for the driver's account."))
+        kind, remedy = ERRORS.get(code_of(error), (FarfleetError, "See `dmesg` on the node for the driver's account."))
         raise kind(f"NVML could not {doing}: {error}", where=str(where), remedy=remedy) from error
 
 
@@ -234,7 +239,7 @@ def optional(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except pynvml.NVMLError as error:
-        if error.value in ABSENT:
+        if code_of(error) in ABSENT:
             return None
         raise
 

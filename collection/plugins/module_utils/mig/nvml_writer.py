@@ -18,6 +18,7 @@ from .model import Gpu, Instance, MigDevice, Placement
 from .nvml import (
     InUse,
     Reader,
+    code_of,
     device_handles,
     device_profiles,
     instance_handles,
@@ -144,9 +145,9 @@ def _unless_in_use(call: Callable[[], object]) -> object:
     try:
         return call()
     except pynvml.NVMLError as error:
-        if error.value != pynvml.NVML_ERROR_IN_USE:
+        if code_of(error) != pynvml.NVML_ERROR_IN_USE:
             raise
-        return error.value
+        return code_of(error)
 
 
 def _profile_id(handle: Any, placement: Placement) -> int:
