@@ -74,6 +74,7 @@ def _parse_task(entry: Mapping[str, Any], where: Callable[[], str]) -> Task:
         seconds={
             model: {size.lower(): float(time) for size, time in times.items()}
             for model, times in _by_model(entry).items()
+            if times
         },
         memory_gb=float(entry.get("memory_gb", 0)),
         command=("sh", "-c", command) if isinstance(command, str) else tuple(map(str, command)),

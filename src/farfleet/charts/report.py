@@ -24,7 +24,7 @@ def plan_report(plan: Plan) -> Group:
 
 def headline(plan: Plan) -> str:
     quality = "optimal" if plan.optimal else f"gap {plan.gap:.2%}" if plan.gap >= 1e-4 else "gap under 0.01%"
-    return f"makespan {seconds(plan.makespan)}, lower bound {seconds(plan.lower_bound)}, {quality}"
+    return f"Makespan {seconds(plan.makespan)}, lower bound {seconds(plan.lower_bound)}, {quality}"
 
 
 def _parts(plan: Plan) -> Iterator[RenderableType]:
@@ -39,7 +39,8 @@ def _parts(plan: Plan) -> Iterator[RenderableType]:
     yield from (Text(), TerminalChart(plan.gpus), Text())
     tasks = counted(sum(1 for _ in plan.runs()), "task")
     kind = "Static" if plan.static else "FAR's" if plan.algorithm == "far" else "Timed"
-    yield Text(f"{kind} plan for {tasks} on {counted(len(working), 'GPU')}: {headline(plan)}", style="bold")
+    yield Text(f"{kind} plan for {tasks} on {counted(len(working), 'GPU')}")
+    yield Text(headline(plan), style="bold")
     own = {"static"} if plan.static else {"timed", "far", "static"} if plan.algorithm == "far" else {"timed"}
     table = Table.grid("", "", "", padding=(0, 0, 0, 2), pad_edge=True)
     for way, makespan in plan.makespans._asdict().items():

@@ -108,4 +108,4 @@ def _emit(document: dict[str, Any], as_json: bool, out: Path | None, gantt: Path
         if not as_json:
             Console().print(plan_report(plan))
         if gantt:
-            write_gantt({headline(plan).capitalize(): plan.gpus}, gantt)
+            write_gantt({headline(plan): plan.gpus}, gantt)

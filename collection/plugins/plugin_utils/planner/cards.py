@@ -112,7 +112,7 @@ class Menu:
 
     @cached_property
     def origins(self) -> Floats:
-        """Where each path's sum starts: at its release, less a destruction, since its last instance is left standing."""
+        """Where each path's sum starts: its release, less one destruction, since the last instance stays."""
         return np.array([release - max(self.card.slots[at].destroy for at in slots) for slots, release in self.paths])
 
     @cached_property

@@ -96,7 +96,7 @@ class Packer:
         return [task for queue in queues.values() for _, task in queue]
 
     def insert(self, tasks: Sequence[int], prices: Floats, deadline: float) -> None:
-        """Put each task, dearest first, in the cheapest slot that meets the deadline, or else the one that ends first."""
+        """Put each task, dearest first, in the cheapest slot that meets the deadline, or else where it ends first."""
         rates = (prices + prices.max() * 1e-3)[self.grid.columns]
         costs = (self.problem.times[list(tasks)] * (prices + prices.max() * 1e-3)).min(axis=1)
         starts = self._starts(slice(None))

@@ -87,7 +87,7 @@ def _race(problem: Problem, guides: Sequence[tuple[Relaxed, Sequence[Menu]]], bu
 def _change_layouts(
     problem: Problem, units: Sequence[Unit], schedule: Schedule, floor: float, budget: Budget
 ) -> Schedule:
-    """Give a unit near the critical GPU another layout, repair by a short search, and keep what is little or no worse."""
+    """Give a GPU in the window another layout, repair by a short search, and keep what is little or no worse."""
     unit_of = {gpu: unit for unit in units for gpu in unit.gpus}
     random = budget.random
     best, schedule = schedule, list(schedule)

@@ -19,7 +19,7 @@ class Life(NamedTuple):
 
 
 def dispatch(card: Card, loads: Mapping[int, float], large_first: bool) -> tuple[dict[int, float], list[Operation]]:
-    """Return when each loaded slot ends, and the operations. Of those waiting, the one with most after it goes first."""
+    """Return when each loaded slot ends, and the operations. Of those waiting, the one with most after it wins."""
     slots = card.slots
     order = [*card.standing, *(at for at in sorted(loads, reverse=not large_first) if not slots[at].standing)]
     heirs: dict[int, list[int]] = {at: [] for at in order}
