@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from ..simulator import SimulatedNode, engines
+from ..simulator import SimulatedNode, engines, mlu
 
 
 def _inference_node(folder: Path) -> SimulatedNode:
@@ -17,10 +17,17 @@ def _inference_node(folder: Path) -> SimulatedNode:
     return node
 
 
+def _mlu_node(folder: Path) -> SimulatedNode:
+    node = SimulatedNode.create(folder, programs=["cnmon"])
+    mlu.install(node.root)
+    return node
+
+
 NODES: dict[str, Callable[[Path], SimulatedNode]] = {
     "gpu-01": _inference_node,
     "gpu-02": lambda folder: SimulatedNode.create(folder, gpus=["A100-40GB", "L4"]),
     "gpu-03": lambda folder: SimulatedNode.create(folder, gpus=["A30"]),
+    "mlu-01": _mlu_node,
 }
 
 

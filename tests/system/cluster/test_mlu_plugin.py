@@ -350,3 +350,27 @@ def test_forks_share_one_daemonset_and_the_role_puts_cards_back(site, fleet):
     assert site.state() == before
     for node in fleet.nodes.values():
         assert (cards.modes(node.root), len(cards.load(node.root)["calls"])) == (["FULL", "FULL"], 4)
+
+
+def test_site_switches_a_fleet_to_sharing_draining_one_node_at_a_time(site, fleet):
+    site.add_nodes("a", "b")
+    strategy = site.deploy()["spec"]["updateStrategy"]
+    site.api.create("/api/v1/namespaces/default/pods", mlu_pod({"cambricon.com/mlu370": 1}, nodeName="b"))
+    for name in "ab":
+        cards.install(fleet.add(name, programs=["cnmon"], systemd=False).root, 1)
+    scheduler = {"name": "kubernetes", "kubeconfig": str(site.cluster.kubeconfig), "evict_unmanaged": True}
+    fleet.declare("all", farfleet_mlu=SHARING, farfleet_scheduler=scheduler, farfleet_allow=["drain"])
+    starts = set()
+
+    def note_start(mode, node):
+        cordoned = tuple(name for name in "ab" if site.cluster.node(name)["spec"].get("unschedulable"))
+        if mode == "dynamic-smlu":
+            starts.add((node, cordoned, *cards.modes(fleet.nodes[node].root)))
+
+    site.fails = note_start
+    fleet.site()
+    assert starts == {("a", ("a",), "SMLU"), ("b", ("b",), "SMLU")}
+    assert_set_for_sharing(site, "a", "b")
+    assert site.daemonset()["spec"]["updateStrategy"] == strategy
+    assert not any(site.cluster.node(name)["spec"].get("unschedulable") for name in "ab")
+    assert fleet.site().changed == []

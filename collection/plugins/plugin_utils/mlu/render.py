@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ HEADER = "# Written by farfleet from farfleet_mlu (format 1). It undoes edits.\n
 # node_labels derives these from a node's verified state.
 MODE_LABEL = f"{OWN_PREFIX}mlu.mode"
 DECLARED_POOL_LABEL = f"{OWN_PREFIX}mlu.pool"
+OUTLINE = re.compile(r"^kind: .*|(?<=- )--.*", re.MULTILINE)
 
 Files = dict[Path, str | None]
 
@@ -105,7 +107,12 @@ class Rendering(Resource[Files, FileStep]):
 
     def view(self, observed: Files, steps: Sequence[FileStep]) -> Any:
         texts = {str(path): text for path, text in observed.items()} | {step.target: step.text for step in steps}
-        return {path: text.splitlines() for path, text in texts.items() if text}
+        # A new file is shown in outline; a changed one line by line.
+        return {
+            path: text.splitlines() if observed[Path(path)] else OUTLINE.findall(text)
+            for path, text in texts.items()
+            if text
+        }
 
     def report(self, observed: Files, steps: Sequence[FileStep]) -> dict[str, Any]:
         declared = self.target.declared
