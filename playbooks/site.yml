@@ -29,7 +29,8 @@
   gather_facts: false
   become: true
   roles:
-    - farfleet.node.converge
+    - role: farfleet.node.converge
+      farfleet_change: "{{ farfleet_rollout.nodes[inventory_hostname] }}"
 
 - name: Converge the other nodes, a batch at a time
   hosts: "{{ hostvars.localhost.farfleet_rolling | default('!all', true) }}"
@@ -47,4 +48,5 @@
              | reject('in', ansible_play_hosts) }}
       when: farfleet_failed | length > 0
   roles:
-    - farfleet.node.converge
+    - role: farfleet.node.converge
+      farfleet_change: "{{ farfleet_rollout.nodes[inventory_hostname] }}"

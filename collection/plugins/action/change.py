@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,10 @@ from ..plugin_utils.rolling.drainers import Drainer
 from ..plugin_utils.rolling.survey import FOLLOWING_CONCERNS, Survey
 from . import survey
 from ._cluster import drainer_for
+
+# Ansible loads this file only when some host differs. Imported here, the client is paid for once, not by each fork.
+with suppress(ImportError):
+    import kubernetes.config  # noqa: F401
 
 
 class ActionModule(survey.ActionModule):

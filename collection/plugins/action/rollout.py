@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from ansible.utils.display import Display
-
 from ..module_utils.errors import InvalidInput
 from ..plugin_utils import schemas
 from ..plugin_utils.rolling.rollout import Rollout
@@ -27,8 +25,7 @@ class ActionModule(FarfleetAction):
         result = Rollout().plan(surveys)
         # A host that differs gives its warnings when it converges.
         quiet = (preview for host, preview in plugins.items() if host not in result["nodes"])
-        for warning in (*result.pop("warnings"), *(each for preview in quiet for each in preview["warnings"])):
-            Display().warning(warning)
+        result["warnings"] += [warning for preview in quiet for warning in preview["warnings"]]
         return {"changed": False, **result}
 
     def _survey(self, host: str) -> Survey:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 from ansible.errors import AnsibleError
@@ -13,6 +14,10 @@ from ..plugin_utils.declarations.reconcile import is_absent
 from ..plugin_utils.rolling.survey import membership
 from . import _pool
 from ._base import FarfleetAction
+
+# Ansible keeps no bytecode for collections, so what a fork imports is compiled once for each host.
+for _name in CONCERNS:
+    import_module(f"..plugin_utils.declarations.{_name}", __package__)
 
 
 class ActionModule(FarfleetAction):

@@ -8,7 +8,7 @@ argument_specs:
         description: This host's result from the survey play.
         type: dict
         required: true
-      farfleet_rollout:
-        description: The survey play's decision on which hosts change when.
+      farfleet_change:
+        description: What the survey play decided for this host.
         type: dict
         required: true

@@ -1,6 +1,5 @@
 """Draining with the operator's own commands, and reading Slurm's answers."""
 
-
 import pytest
 
 from ansible_collections.farfleet.node.plugins.module_utils import agent
@@ -34,6 +33,12 @@ def test_a_drain_is_remembered_until_it_is_resumed(log):
     assert stage(log, "resume")["changed"]
     assert stage(log, "status")["record"] == {}
     assert log.read_text() == "drain node\nresume node\n"
+
+
+def test_an_operators_drain_takes_over_an_interrupted_one(log):
+    stage(log, "close")
+    assert stage(log, "close", baseline=None)["changed"]
+    assert stage(log, "status")["record"] == {"baseline": None}
 
 
 def test_a_preview_runs_no_command(log):

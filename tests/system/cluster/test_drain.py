@@ -159,6 +159,13 @@ def test_a_component_turned_off_meanwhile_stays_off_and_is_not_awaited(cluster, 
     assert_untouched(cluster, {**labels, PLUGIN_LABEL: "false"})
 
 
+def test_an_operators_drain_takes_over_an_interrupted_one(cluster, labels):
+    drainer(cluster).drain({"mig": "1"})
+    assert drainer(cluster).baseline(None) == {"mig": "1"}
+    assert drainer(cluster).drain()["changed"]
+    assert drainer(cluster).baseline(None) is None
+
+
 def race(cluster, turn):
     def attempt(name):
         try:

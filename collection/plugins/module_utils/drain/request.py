@@ -92,7 +92,9 @@ class Closing(Resource[Observed, Step]):
         return observed
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> list[Step]:
-        steps = [] if observed.record else [Step("record", self.node.name, "note the drain")]
+        # Once an operator has drained the node too, site.yml must no longer put it back.
+        is_taken_over = self.baseline is None and observed.record.get("baseline") is not None
+        steps = [Step("record", self.node.name, "note the drain")] if is_taken_over or not observed.record else []
         if observed.slurm and not observed.slurm.is_out_of_service:
             steps.append(Step("cordon", self.node.name, "drain the node in Slurm"))
         return steps

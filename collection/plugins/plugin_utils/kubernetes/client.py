@@ -11,7 +11,7 @@ from multiprocessing.util import get_temp_dir
 from pathlib import Path
 from typing import Any
 
-from ...module_utils.errors import FarfleetError, NoPermission
+from ...module_utils.errors import FarfleetError, NoPermission, Unsupported
 from ...module_utils.waiting import wait_for as wait_for
 
 FIELD_MANAGER = "farfleet"
@@ -54,7 +54,12 @@ class Cluster:
     def connect(self) -> Api:
         """Read the kubeconfig. Nothing else is ever tried: no in-cluster account, no default address."""
         # A third of a second, which fleets without Kubernetes should not pay.
-        from kubernetes import client, config
+        try:
+            from kubernetes import client, config
+        except ImportError as error:
+            raise Unsupported(
+                "the controller has no Kubernetes client", remedy="Run `pip install kubernetes`."
+            ) from error
 
         files = self.kubeconfig or os.environ.get("KUBECONFIG") or DEFAULT_KUBECONFIG
         remedy = "Set `kubeconfig` and `context`, or $KUBECONFIG, so that `kubectl get nodes` works on the controller."

@@ -96,9 +96,11 @@ class Cordon(Resource[Object, Step]):
         return node
 
     def plan(self, observed: Object, upstream: Sequence[Step]) -> list[Step]:
-        if is_drained(observed) and is_cordoned(observed):
+        # Once an operator has drained the node too, site.yml must no longer put it back.
+        is_taken_over = self.outage.baseline is None and (Change.of(observed) or Change()).baseline is not None
+        if is_drained(observed) and is_cordoned(observed) and not is_taken_over:
             return []
-        summary = "note the drain, under someone else's cordon" if is_cordoned(observed) else "cordon the node"
+        summary = "note the drain" if is_cordoned(observed) else "cordon the node"
         return [Step("cordon", self.outage.name, summary)]
 
     def apply(self, step: Step) -> None:

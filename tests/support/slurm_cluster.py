@@ -1,0 +1,121 @@
+"""Debian's real slurmctld and slurmd, authenticated by a private munge, for simulated nodes."""
+
+import getpass
+import os
+import shlex
+import subprocess
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from ansible_collections.farfleet.node.plugins.module_utils.host import write_atomically
+from ansible_collections.farfleet.node.plugins.module_utils.waiting import wait_for
+from tests.support.kubernetes_cluster import free_ports
+
+SLURM = Path(__file__).parents[2] / "build/slurm"
+
+
+class SlurmCluster:
+    """Every node has `gpus` GPUs in slurm.conf and in its own gres.conf, until a test says otherwise."""
+
+    def __init__(self, folder, names, gpus):
+        assert SLURM.exists(), "run tests/system/setup/slurm.sh"
+        self.folder, self.names = folder, names
+        self.ports = dict(zip(["controller", *names], free_ports(len(names) + 1), strict=True))
+        self.plugins = next(SLURM.glob("usr/lib/*/slurm-wlm"))
+        libraries = f"{self.plugins}:{self.plugins.parent}"
+        self.environment = {"LD_LIBRARY_PATH": libraries, "SLURM_CONF": str(folder / "slurm.conf")}
+        self.expected, self.offered = dict.fromkeys(names, gpus), dict.fromkeys(names, gpus)
+        self.daemons = {}
+
+    def run(self, program, *arguments):
+        argv = [SLURM / "usr/bin" / program, *arguments]
+        done = subprocess.run(argv, env=os.environ | self.environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def state(self, name):
+        """Such as ("drained", "its reason") or ("idle", "none")."""
+        return tuple(self.run("sinfo", "--noheader", f"--nodes={name}", "--format=%T|%E").split("|"))
+
+    def start_job(self, name):
+        self.run("salloc", "--no-shell", f"--nodelist={name}", "--gres=gpu:1", "--immediate=60")
+        return self.run("squeue", "--noheader", f"--nodelist={name}", "--format=%i")
+
+    def attach(self, node):
+        """Put Slurm's client programs on a simulated node's PATH."""
+        settings = " ".join(f"{key}={shlex.quote(value)}" for key, value in self.environment.items())
+        for program in ("scontrol", "squeue"):
+            launcher = node.folder / "bin" / program
+            launcher.write_text(f'#!/bin/sh\n{settings} exec {shlex.quote(str(SLURM / "usr/bin" / program))} "$@"\n')
+            launcher.chmod(0o755)
+
+    def restart_controller(self):
+        self._configure()
+        self._restart("controller", "slurmctld", "-D")
+        ping = [SLURM / "usr/bin/scontrol", "ping"]
+        self.wait_until(lambda: b"UP" in subprocess.run(ping, env=self.environment, capture_output=True).stdout)
+
+    def restart_slurmd(self, name):
+        self._configure()
+        self._restart(name, "slurmd", "-D", "-N", name, "-d", SLURM / "usr/sbin/slurmstepd")
+
+    def wait_until(self, condition):
+        assert not wait_for(lambda: [] if condition() else ["not yet"], 90), "Slurm never got there"
+
+    def start(self, stack):
+        stack.callback(lambda: [self._stop(name) for name in list(self.daemons)])
+        key = self.folder / "munge.key"
+        key.touch(0o600)
+        key.write_bytes(os.urandom(64))
+        files = (f"--{name}={self.folder}/munge.{name}" for name in ("socket", "pid-file", "seed-file"))
+        self._restart("munge", "munged", "--foreground", "--force", f"--key-file={key}", *files)
+        self.wait_until((self.folder / "munge.socket").exists)
+        self.restart_controller()
+        for name in self.names:
+            self.restart_slurmd(name)
+        self.wait_until(lambda: all(self.state(name)[0] == "idle" for name in self.names))
+
+    def _restart(self, name, program, *arguments):
+        self._stop(name)
+        with (self.folder / f"{name}.log").open("a") as log:
+            argv = [SLURM / "usr/sbin" / program, *arguments]
+            self.daemons[name] = subprocess.Popen(argv, env=self.environment, stdout=log, stderr=log)
+
+    def _stop(self, name):
+        if daemon := self.daemons.pop(name, None):
+            daemon.terminate()
+            daemon.wait()
+
+    def _write(self, name, text):
+        # Another daemon may be reading it.
+        write_atomically(self.folder / name, text.encode())
+
+    def _configure(self):
+        folder, user = self.folder, getpass.getuser()
+        settings = (
+            f"ClusterName=test SlurmctldHost=localhost(127.0.0.1) SlurmctldPort={self.ports['controller']}"
+            f" SlurmUser={user} SlurmdUser={user} AuthInfo=socket={folder}/munge.socket PluginDir={self.plugins}"
+            f" StateSaveLocation={folder}/state SlurmdSpoolDir={folder}/spool-%n MailProg=/bin/true"
+            f" SlurmctldPidFile={folder}/controller.pid SlurmdPidFile={folder}/%n.pid"
+            " CommunicationParameters=NoCtldInAddrAny,NoInAddrAny"
+            " ProctrackType=proctrack/pgid TaskPlugin=task/none SelectType=select/cons_tres GresTypes=gpu"
+        ).split()
+        nodes = [
+            f"NodeName={name} NodeHostname={name} NodeAddr=127.0.0.1 Port={self.ports[name]} Gres=gpu:{count}"
+            for name, count in self.expected.items()
+        ]
+        self._write("slurm.conf", "\n".join([*settings, *nodes, "PartitionName=all Nodes=ALL Default=YES\n"]))
+        # With v2, slurmd would ask this machine's systemd for a scope.
+        self._write("cgroup.conf", "CgroupPlugin=cgroup/v1\n")
+        for number in range(8):
+            (folder / f"gpu{number}").touch()
+        lines = (f"NodeName={name} Name=gpu File={folder}/gpu[0-{count - 1}]\n" for name, count in self.offered.items())
+        self._write("gres.conf", "".join(lines))
+
+
+@contextmanager
+def running_slurm(folder, names, gpus):
+    with ExitStack() as stack:
+        cluster = SlurmCluster(folder, names, gpus)
+        cluster.start(stack)
+        yield cluster
