@@ -1,0 +1,3 @@
+---
+farfleet_labels:
+  via: feature_file  # the simulated fleet has no API server
