@@ -164,7 +164,8 @@ def _restore(plans: Sequence[Planned]) -> list[str]:
 
 
 def _note_progress(error: FarfleetError, completed: Sequence[Step]) -> None:
-    error.details.update(changed=bool(completed), completed=[step.as_result() for step in completed])
+    # Even a first step that failed may have done half of its work.
+    error.details.update(changed=True, completed=[step.as_result() for step in completed])
 
 
 def _note_restoring(error: FarfleetError, failures: Sequence[str]) -> None:
