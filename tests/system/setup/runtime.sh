@@ -20,8 +20,10 @@ private_apt() {
         -o Dir::State::Lists="$out/apt/lists" -o Dir::Cache="$out/apt" -o Acquire::Languages=none \
         -o APT::Sandbox::User=root "$@"
 }
+release="$(. /etc/os-release && echo "$VERSION_CODENAME")"
+mirror="$(apt-get indextargets --no-release-info --format '$(REPO_URI)' "Release: $release" 'Component: main' | head -n 1)"
 for suite in bookworm trixie forky; do
-    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian $suite main"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main"
 done > apt/sources.list
 private_apt update
 for suite in bookworm trixie forky; do
@@ -33,7 +35,8 @@ done
 rm -r apt
 
 mmdebstrap --quiet --variant=apt --dpkgopt='force-unsafe-io' --dpkgopt='path-exclude=/usr/share/doc/*' \
-    --dpkgopt='path-exclude=/usr/share/locale/*' --include=dnf,rpm,createrepo-c,apt-utils,gpg,gpg-agent bookworm node
+    --dpkgopt='path-exclude=/usr/share/locale/*' --include=dnf,rpm,createrepo-c,apt-utils,gpg,gpg-agent \
+    bookworm node "$mirror"
 : > node/etc/apt/sources.list
 chroot node sh -eu > /dev/null <<'REPOSITORY'
 export HOME=/root
