@@ -114,6 +114,8 @@ def test_the_counts_follow_a_repartition_with_a_warning_beforehand(node):
     settle(format="slurm", devices=[2])
     (warning,) = repartition(check=True)["warnings"]
     assert "Slurm aborts the jobs" in warning and "3g.40gb:1" in node.path(GRES).read_text()
+    surveyed = run(format="slurm", devices=[2], previews={"mig": repartition(check=True)}, check=True)
+    assert (surveyed["changed"], surveyed["warnings"]) == (False, [warning])
     assert repartition()["warnings"] == [warning]
     result = run(format="slurm", devices=[2])
     assert (result["changed"], result["gres"]) == (False, "Gres=gpu:a100_2g.20gb:3")

@@ -42,6 +42,12 @@ class ConfigFile(Resource[Observed, Step]):
         self._follows = follows
         # Remembered from the first plan: after the change there is nothing left to warn of.
         self._warnings: list[str] = []
+        if options and self._settings:
+            # site.yml shows an unchanged concern's warnings before any change, so repeat what others foresee for it.
+            foreseen = (
+                each for preview in options.get("previews", {}).values() for each in preview.get("warnings", ())
+            )
+            self._warnings += (each for each in foreseen if each.startswith(f"{self._settings.path} "))
 
     def observe(self) -> Observed:
         kept, settings = record.load(self._host), self._settings
