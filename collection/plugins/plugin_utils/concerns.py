@@ -86,7 +86,7 @@ CONCERNS = {
 }
 
 
-OTHER_VARIABLES = ("farfleet_allow",)
+OTHER_VARIABLES = ("farfleet_allow", "farfleet_hardware")
 
 
 def misspelt_variables(names: Iterable[str]) -> list[FarfleetError]:

@@ -1,0 +1,4 @@
+---
+farfleet_hardware:
+  gpus:
+    - {model: A30}

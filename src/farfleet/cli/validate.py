@@ -1,0 +1,40 @@
+"""`farfleet validate`: the offline check for a pull request."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import parse_gpu_list
+
+from ..validation.findings import Level
+
+
+@click.command("validate")
+@click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="PATH...")
+@click.option("--gpus", metavar="MODEL:N[,...]", help="The GPUs of each host that has no farfleet_hardware.")
+def command(paths: tuple[Path, ...], gpus: str | None) -> None:
+    """Check inventories, variables and manifests, with no GPU or network.
+
+    A PATH is a repository, an inventory, a variables file, a task manifest, a plan, a mig-parted file, or Kubernetes
+    objects that ask for MLUs. Exits with 1 if there is an error.
+    """
+    from ..validation.paths import validate  # Loads Ansible, which `farfleet --help` does not need.
+
+    findings = validate(paths, None if gpus is None else tuple(gpu.model for gpu in parse_gpu_list(gpus)))
+    lines = {level: findings.lines(level) for level in Level}
+    for level, texts in lines.items():
+        for text in texts:
+            click.echo(text, err=level is not Level.NOTE)
+    hosts = f"{_count(findings.hosts, 'host')} and " if findings.hosts else ""
+    click.echo(
+        f"Checked {hosts}{_count(len(findings.files), 'file')}: {_count(len(lines[Level.ERROR]), 'error')}, "
+        f"{_count(len(lines[Level.WARNING]), 'warning')}, {len(lines[Level.UNCHECKED]):,} unchecked."
+    )
+    if lines[Level.ERROR]:
+        raise SystemExit(1)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

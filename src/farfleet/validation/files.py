@@ -1,0 +1,68 @@
+"""Checks a manifest, a plan, a mig-parted file or Kubernetes objects, apart from any host."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ansible_collections.farfleet.node.plugins.plugin_utils import schemas
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns import CONCERNS, Context
+from ansible_collections.farfleet.node.plugins.plugin_utils.documents import (
+    VariablesLoader,
+    read_document,
+    read_documents,
+)
+from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import read_manifest
+from ansible_collections.farfleet.node.plugins.plugin_utils.mlu.declaration import RESOURCE_PREFIX
+from ansible_collections.farfleet.node.plugins.plugin_utils.mlu.pods import best_fit
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PoolGpu
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import misfits
+from ansible_collections.farfleet.node.plugins.plugin_utils.pool import stored
+
+from .findings import Findings, Level
+from .hardware import Gpus
+
+
+def check_manifest(path: Path, gpus: Gpus | None, findings: Findings) -> None:
+    tasks = read_manifest(path).tasks
+    if gpus is None:
+        return
+    unmeasured = [task for task in tasks if not task.seconds and (task.command or task.image)]
+    if unmeasured:
+        findings.unchecked("whether a task without `seconds` fits is known once it is profiled", unmeasured[0].where())
+    timed = [task for task in tasks if task.seconds or not (task.command or task.image)]
+    for error in misfits(timed, [PoolGpu("", index, model) for index, model in enumerate(gpus)]):
+        findings.add(Level.ERROR, error)
+
+
+def check_plan(path: Path, findings: Findings) -> None:
+    document = read_document(path)
+    if "hosts" in document.data:
+        stored.read_plan(path)
+        findings.unchecked("whether this plan is current depends on an inventory that names it", path)
+    else:
+        schemas.require_valid("plan", document)
+
+
+def check_mig_parted(path: Path, gpus: Gpus | None, findings: Findings) -> None:
+    """Such a file holds configs for many kinds of card, so only a sole one has to fit the GPUs."""
+    configs = read_document(path).data.get("mig-configs")
+    names = list(configs) if isinstance(configs, dict) else []
+    fitted = gpus if len(names) == 1 else None
+    if gpus and not fitted:
+        findings.unchecked("which config has to fit the GPUs is for `farfleet_mig` to say", path)
+    context = Context("", lambda _: None, lambda _: path, lambda _: str(path), fitted)
+    for choice in [{"config": str(name)} for name in names] or [{}]:
+        for error in CONCERNS["mig"].faults({"mig_parted": {"file": str(path), **choice}}, context):
+            findings.add(Level.ERROR, error)
+
+
+def check_pods(path: Path, declarations: Sequence[Mapping[str, Any]], findings: Findings) -> None:
+    for document in read_documents(path, VariablesLoader):
+        if not declarations and RESOURCE_PREFIX in document.text:
+            findings.unchecked("MLU requests are checked against a `farfleet_mlu`, and none was given", path)
+        found = best_fit(document, declarations)
+        for level, errors in ((Level.ERROR, found.errors), (Level.WARNING, found.warnings), (Level.NOTE, found.notes)):
+            for error in errors:
+                findings.add(level, error)

@@ -1,0 +1,66 @@
+"""Collects what validation finds, each fault once however many hosts share it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInputs
+
+HOSTS_NAMED = 3
+
+
+class Level(StrEnum):
+    NOTE = "note"
+    UNCHECKED = "unchecked"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+@dataclass
+class Findings:
+    # The hosts that each text concerns.
+    found: dict[tuple[Level, str], dict[str, None]] = field(default_factory=dict)
+    hosts: int = 0
+    files: set[Path] = field(default_factory=set)
+
+    def add(self, level: Level, error: FarfleetError, host: str | None = None) -> None:
+        for each in flatten([error]):
+            cause = re.sub(rf"^{re.escape(host)} ", "the host ", each.cause) if host else each.cause
+            text = str(FarfleetError(cause, where=each.where, remedy=each.remedy))
+            hosts = self.found.setdefault((level, text.replace(f"{Path.cwd()}/", "")), {})
+            if host:
+                hosts[host] = None
+
+    def error(self, cause: str, remedy: str, where: str | Path, host: str | None = None) -> None:
+        self.add(Level.ERROR, FarfleetError(cause, remedy=remedy, where=str(where)), host)
+
+    def warning(self, cause: str, remedy: str, where: str | Path, host: str | None = None) -> None:
+        self.add(Level.WARNING, FarfleetError(cause, remedy=remedy, where=str(where)), host)
+
+    def unchecked(self, cause: str, where: str | Path, host: str | None = None) -> None:
+        self.add(Level.UNCHECKED, FarfleetError(f"{cause}.", where=str(where)), host)
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        try:
+            yield
+        except FarfleetError as error:
+            self.add(Level.ERROR, error)
+
+    def lines(self, level: Level) -> list[str]:
+        return [f"{level}: {text}{_named(list(hosts))}" for (own, text), hosts in self.found.items() if own is level]
+
+
+def flatten(errors: Iterable[FarfleetError]) -> Iterator[FarfleetError]:
+    for error in errors:
+        yield from flatten(error.errors) if isinstance(error, InvalidInputs) else [error]
+
+
+def _named(hosts: list[str]) -> str:
+    more = f" and {len(hosts) - HOSTS_NAMED:,} more" if len(hosts) > HOSTS_NAMED else ""
+    return f" [{', '.join(hosts[:HOSTS_NAMED])}{more}]" if hosts else ""

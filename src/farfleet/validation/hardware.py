@@ -1,0 +1,50 @@
+"""`farfleet_hardware`: the cards that a host is said to have."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from ansible_collections.farfleet.node.plugins.module_utils.errors import InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.mig.catalogue import MODELS
+from ansible_collections.farfleet.node.plugins.module_utils.mig.model import GpuModel
+from ansible_collections.farfleet.node.plugins.plugin_utils import schemas
+from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import model_identity
+
+from .values import Value
+
+VARIABLE = "farfleet_hardware"
+# A card outside the catalogue is given the benefit of the doubt.
+AMPLE_MEMORY_MIB = 2**30
+_BY_IDENTITY = {model_identity(key): model for key, model in MODELS.items()}
+
+Gpus = tuple[GpuModel, ...]
+
+
+def parse(value: Value) -> Gpus | None:
+    """Return the GPUs by index; None if one has MIG profiles that only its driver knows. The value fits its schema."""
+    gpus: list[GpuModel] = []
+    for position, entry in enumerate(value.data["gpus"]):
+        model = _BY_IDENTITY.get(model_identity(entry["model"]))
+        if model is None and "mig" not in entry:
+            raise InvalidInput(
+                f"{entry['model']!r:.80} is not a known model",
+                where=value.locate(["gpus", position, "model"]),
+                remedy=f"{schemas.suggest(entry['model'], MODELS)} For any other card, say whether it has `mig`.",
+            )
+        if model is None and entry["mig"]:
+            return None
+        gpus += [model or GpuModel(entry["model"], AMPLE_MEMORY_MIB, ())] * entry.get("count", 1)
+    return tuple(gpus)
+
+
+def capture(gpus: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the declaration of described GPUs."""
+    runs = groupby(gpus, key=lambda gpu: (gpu["model"], gpu["mig_capable"]))
+    return {
+        "gpus": [
+            {"model": model, "count": len(list(run)), **({} if model in MODELS else {"mig": has_mig})}
+            for (model, has_mig), run in runs
+        ]
+    }

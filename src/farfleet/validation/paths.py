@@ -1,0 +1,211 @@
+"""Works out what each path is, and has it checked."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.plugin_utils.lookup import project_folders
+from ansible_collections.farfleet.node.plugins.plugin_utils.schemas import suggest
+
+from . import files, pools
+from .ansible_variables import VARIABLE_FOLDERS, Inventory, Settings, open_inventory, open_variables
+from .findings import Findings
+from .hardware import Gpus
+from .hosts import CheckedHost, HostChecker
+from .kinds import DATA_SUFFIXES, Kind, kind_of
+
+CONFIG = "ansible.cfg"
+INVENTORY_KINDS = (Kind.INVENTORY, Kind.TEXT_INVENTORY, Kind.DYNAMIC_INVENTORY)
+LOOSE_KINDS = (Kind.MANIFEST, Kind.PLAN, Kind.MIG_PARTED, Kind.KUBERNETES)
+# Other people's files, or a whole installation.
+SKIPPED_FOLDERS = (*VARIABLE_FOLDERS, "roles", "ansible_collections", "site-packages", "node_modules")
+
+
+def validate(paths: Sequence[Path], gpus: Gpus | None = None) -> Findings:
+    """`gpus` are those of every host that declares none, and of the files that belong to no host."""
+    validation = _Validation(gpus)
+    for path in paths:
+        with validation.findings.catching():
+            validation.add(Path(os.path.abspath(path)))
+    validation.check_loose_files()
+    return validation.findings
+
+
+@dataclass
+class _Validation:
+    gpus: Gpus | None
+    findings: Findings = field(default_factory=Findings)
+    # Checked last, as a host may name them, or declare what they are checked against.
+    loose: dict[Path, Kind] = field(default_factory=dict)
+    mlu_declarations: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def add(self, path: Path) -> None:
+        if path.exists() and any(part in VARIABLE_FOLDERS for part in path.parts[-3:]):
+            self._add_variables(path)
+        elif path.is_dir():
+            self._add_folder(path)
+        elif (kind := kind_of(path)) in INVENTORY_KINDS:
+            self._check_inventory([path], _root_of(path))
+        elif kind is Kind.VARIABLES:
+            self._check_variables([path], path.parent)
+        elif kind in LOOSE_KINDS:
+            self.loose[path] = kind
+        elif kind in (Kind.VAULT, Kind.PLAYBOOK):
+            self.findings.unchecked(kind.value, path)
+        else:
+            raise InvalidInput(
+                "there is nothing here that farfleet knows",
+                where=f"{path}:1",
+                remedy="An inventory has `hosts`, a manifest has `tasks`, and variables start with farfleet_.",
+            )
+
+    def check_loose_files(self) -> None:
+        for path, kind in self.loose.items():
+            if path in self.findings.files and not (self.gpus and kind is Kind.MANIFEST):
+                continue
+            self.findings.files.add(path)
+            with self.findings.catching():
+                if kind is Kind.MANIFEST:
+                    files.check_manifest(path, self.gpus, self.findings)
+                elif kind is Kind.PLAN:
+                    files.check_plan(path, self.findings)
+                elif kind is Kind.MIG_PARTED:
+                    files.check_mig_parted(path, self.gpus, self.findings)
+                else:
+                    files.check_pods(path, list(self.mlu_declarations.values()), self.findings)
+
+    def _add_variables(self, path: Path) -> None:
+        home = next(each for each in (path, *path.parents) if each.name in VARIABLE_FOLDERS)
+        for entry in _visible(path) if path == home else [path]:
+            self._check_variables(list(_data_files(entry, ("", *DATA_SUFFIXES))), home.parent)
+
+    def _add_folder(self, folder: Path) -> None:
+        inventories = _inventories_in(folder)
+        for sources in inventories:
+            self._check_inventory(sources, folder if sources != [folder] else _root_of(folder))
+        homes = {source if source.is_dir() else source.parent for sources in inventories for source in sources}
+        for stray in (folder / name for name in VARIABLE_FOLDERS if (folder / name).is_dir() and folder not in homes):
+            if inventories:
+                self.findings.warning("site.yml does not read this folder", "Move it beside the inventory.", stray)
+            else:
+                self._add_variables(stray)
+        before = len(self.findings.files) + len(self.loose)
+        for path in _data_files(folder, DATA_SUFFIXES):
+            if path not in self.findings.files:
+                self._add_found(path, is_alone=not inventories)
+        if not (before or self.findings.files or self.loose or self.findings.found):
+            remedy = "Name a repository, an inventory, or a folder of manifests."
+            raise InvalidInput("there is nothing here that farfleet knows", where=str(folder), remedy=remedy)
+
+    def _add_found(self, path: Path, is_alone: bool) -> None:
+        """A repository may hold files of any kind, such as Helm's templates, so one that is unreadable is no error."""
+        try:
+            kind = kind_of(path)
+        except FarfleetError as error:
+            if is_alone:
+                self.findings.error(error.cause, error.remedy, error.where)
+            else:
+                self.findings.unchecked(error.cause, error.where)
+            return
+        if kind in LOOSE_KINDS:
+            self.loose[path] = kind
+        elif kind is Kind.VARIABLES and is_alone:
+            self._check_variables([path], path.parent)
+
+    def _check_inventory(self, sources: Sequence[Path], root: Path) -> None:
+        checker = HostChecker(self.findings, self.gpus)
+        with open_inventory(sources, _settings(root), self.findings) as inventory:
+            folders: dict[object, list[Path]] = {}
+            hosts = []
+            for variables in inventory.hosts:
+                home = variables.raw.get("inventory_dir")
+                if home not in folders:
+                    folders[home] = project_folders(Path(str(home)) if home else None, [root / "site.yml"])
+                hosts.append(checker.check(variables, folders[home]))
+            self._check_together(hosts, inventory)
+        self.findings.hosts += len(hosts)
+        if inventory.is_complete and not hosts:
+            self.findings.warning("there are no hosts, so no variable was checked", "Add some.", sources[0])
+        for source in sources:
+            self._check_unused(source if source.is_dir() else source.parent, inventory, warn=source.is_dir())
+
+    def _check_unused(self, home: Path, inventory: Inventory, warn: bool) -> None:
+        """Look at the variable files that reach no host. Beside a file, they may serve another inventory."""
+        names = {"group_vars": list(inventory.groups), "host_vars": [host.name for host in inventory.hosts]}
+        for folder in (home / name for name in VARIABLE_FOLDERS if (home / name).is_dir()):
+            known = set(names[folder.name])
+            for entry in _visible(folder):
+                name = entry.stem if entry.suffix in DATA_SUFFIXES else entry.name
+                unread = [path for path in _data_files(entry, ("", *DATA_SUFFIXES)) if path not in self.findings.files]
+                if unread and name not in known and inventory.is_complete:
+                    advice = suggest(name, known)
+                    if warn or advice.startswith("Did"):
+                        cause = f"there is no {folder.name.removesuffix('_vars')} {name}, so Ansible ignores this"
+                        self.findings.warning(cause, advice if advice.startswith("Did") else "Rename it.", entry)
+                elif unread:
+                    self._check_variables(unread, home)
+
+    def _check_variables(self, paths: Sequence[Path], home: Path) -> None:
+        root = _root_of(home)
+        with open_variables(paths, _settings(root), self.findings) as variables:
+            host = HostChecker(self.findings, self.gpus).check(variables, project_folders(home, [root / "site.yml"]))
+            self._check_together([host], None)
+
+    def _check_together(self, hosts: Sequence[CheckedHost], inventory: Inventory | None) -> None:
+        pools.check_workloads(hosts, inventory, self.findings)
+        pools.check_mlu_pools(hosts, self.findings)
+        self.mlu_declarations |= {repr(options): options for host in hosts if (options := host.sound("mlu"))}
+
+
+def _root_of(path: Path) -> Path:
+    """Return the repository that an inventory is part of."""
+    return next((folder for folder in (path, *path.parents[:3]) if (folder / CONFIG).is_file()), Path.cwd())
+
+
+def _settings(root: Path) -> Settings:
+    return Settings(root / CONFIG if (root / CONFIG).is_file() and "ANSIBLE_CONFIG" not in os.environ else None)
+
+
+def _inventories_in(folder: Path) -> list[list[Path]]:
+    """Return each inventory's sources: a repository's, or the folder itself if it is one."""
+    if (folder / CONFIG).is_file() and (configured := Settings(folder / CONFIG).inventory()):
+        return [configured]
+    if (folder / "inventories").is_dir():
+        return [[entry] for entry in _visible(folder / "inventories") if entry.is_dir()]
+    if (folder / "inventory").exists():
+        return [[folder / "inventory"]]
+    settings = _settings(_root_of(folder))
+    kinds = {entry: _kind_if_readable(entry) for entry in _visible(folder) if not settings.ignores(entry.name)}
+    named = [entry for entry in kinds if entry.stem in ("hosts", "inventory")]
+    is_static = any(kind is Kind.INVENTORY for kind in kinds.values())
+    has_variables = any((folder / name).is_dir() for name in VARIABLE_FOLDERS)
+    if not (named or is_static or (has_variables and any(kind in INVENTORY_KINDS for kind in kinds.values()))):
+        return []
+    if any(kind in (*LOOSE_KINDS, Kind.PLAYBOOK) for kind in kinds.values()):
+        return [[entry] for entry, kind in kinds.items() if entry in named or kind is Kind.INVENTORY]
+    return [[folder]]
+
+
+def _kind_if_readable(path: Path) -> Kind | None:
+    try:
+        return kind_of(path)
+    except FarfleetError:
+        return None
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name[-1] != "~")
+
+
+def _data_files(path: Path, suffixes: Sequence[str]) -> Iterator[Path]:
+    if not path.is_dir():
+        yield from [path] if path.suffix in suffixes and path.is_file() else []
+        return
+    for entry in _visible(path):
+        if entry.name not in SKIPPED_FOLDERS and not (entry.is_symlink() and entry.is_dir()):
+            yield from _data_files(entry, suffixes)

@@ -1,0 +1,206 @@
+"""Checks what hosts share: workloads, their committed plans, and MLU device plugins."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.plugin_utils.declarations.reconcile import is_absent
+from ansible_collections.farfleet.node.plugins.plugin_utils.documents import Place, read_document
+from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import Manifest, model_identity, read_manifest
+from ansible_collections.farfleet.node.plugins.plugin_utils.mlu import pools as mlu_pools
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PoolGpu
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import misfits
+from ansible_collections.farfleet.node.plugins.plugin_utils.pool import stored
+from ansible_collections.farfleet.node.plugins.plugin_utils.pool.workload import SHARED_OPTIONS, Workload, shared_key
+
+from .ansible_variables import Inventory
+from .findings import Findings, Level, flatten
+from .hosts import CheckedHost
+
+VARIABLE = "farfleet_reconcile"
+REPLAN = "Run `farfleet plan -i INVENTORY --out FILE`, or site.yml, and commit the plan."
+
+
+def check_workloads(hosts: Sequence[CheckedHost], inventory: Inventory | None, findings: Findings) -> None:
+    """With no inventory, a pool's other hosts are not known."""
+    by_name = {host.name: host for host in hosts}
+    pools: dict[tuple[str | None, str], list[CheckedHost]] = defaultdict(list)
+    for host in hosts:
+        declaration = host.sound("reconcile")
+        if declaration and not is_absent(declaration):
+            pools[declaration.get("pool"), "" if "pool" in declaration else host.name].append(host)
+    read = cache(read_manifest)
+    filed: set[object] = set()
+    for (pool, _), members in pools.items():
+        first = members[0]
+        names = inventory.groups[pool] if pool and inventory else [first.name]
+        plan = first.variable(VARIABLE).get("plan")
+        if plan and plan in filed:
+            remedy = "Set `pool` to plan the hosts together, or give each a `plan` of its own."
+            findings.error("two pools keep their plans in this file", remedy, first.locate("reconcile", "plan"))
+            continue
+        filed.add(plan)
+        agree = _agree(members, [by_name[name] for name in names], findings)
+        is_whole = agree and len(members) == len(names) and (inventory.is_complete if inventory else not pool)
+        try:
+            _check_pool(members, is_whole, bool(inventory), read, findings)
+        except FarfleetError as error:
+            for fault in flatten([error]):
+                findings.add(Level.ERROR, first.placed(fault, VARIABLE))
+
+
+def check_mlu_pools(hosts: Sequence[CheckedHost], findings: Findings) -> None:
+    by_name = {host.name: host for host in hosts}
+    members = []
+    for host in hosts:
+        if options := host.sound("mlu"):
+            scheduler = host.variable("farfleet_scheduler") or {}
+            cluster = {key: scheduler[key] for key in ("kubeconfig", "context") if key in scheduler}
+            nodes = [scheduler.get("node_name", host.name)]
+            members.append(mlu_pools.Member(host.name, {"nodes": nodes, **cluster, **options}))
+    for name, error in mlu_pools.conflicts(mlu_pools.assign(members)).items():
+        findings.error(error.cause, error.remedy, by_name[name].locate("mlu"), name)
+
+
+def _agree(members: Sequence[CheckedHost], group: Sequence[CheckedHost], findings: Findings) -> bool:
+    first, agree = members[0], True
+    wanted = first.variable(VARIABLE)
+    for host in group:
+        own = host.sound("reconcile")
+        if "reconcile" in host.doubtful or (own and shared_key(own) == shared_key(wanted)):
+            continue
+        agree = False
+        if own:
+            key = next(key for key in SHARED_OPTIONS if own.get(key) != wanted.get(key))
+            findings.error(
+                f"this differs from what {first.name} asks of pool {wanted['pool']}",
+                "Declare `farfleet_reconcile` once for the group; only the hosts' `devices` and opt-ins may differ.",
+                host.locate("reconcile", key),
+                host.name,
+            )
+        else:
+            findings.error(
+                "some hosts of this group would not take part in the pool",
+                "Declare `farfleet_reconcile` for the whole group, or take those hosts out of it.",
+                first.locate("reconcile", "pool"),
+                host.name,
+            )
+    return agree
+
+
+def _check_pool(
+    members: Sequence[CheckedHost], is_whole: bool, is_named: bool, read: Callable[[Path], Manifest], findings: Findings
+) -> None:
+    first = members[0]
+    declaration = first.variable(VARIABLE)
+    is_pulled = any(
+        host.variable("farfleet_pull") and not is_absent(host.variable("farfleet_pull")) for host in members
+    )
+    if isinstance(declaration["workload"], str):
+        findings.files.add(first.find_file(declaration["workload"]))
+    workload = Workload.load(declaration, first.find_file, read)
+    # `--gpus` stands for the whole pool where there is no inventory.
+    if (is_whole or not is_named) and all(host.gpus is not None for host in members):
+        _check_fit(workload, members, findings)
+    path = None
+    with suppress(InvalidInput):
+        path = first.find_file(declaration["plan"]) if "plan" in declaration else None
+    if path and (plan := stored.read_plan(path)):
+        findings.files.add(path)
+        if not (is_whole and is_named):
+            findings.unchecked("whether this plan is current depends on hosts that were not checked", path)
+            return
+        for place, cause, host in _staleness(plan, workload, members):
+            findings.error(f"this plan is stale: {cause}", REPLAN, read_document(path).locate(place), host)
+    elif is_pulled and len(members) > 1:
+        remedy = REPLAN if "plan" in declaration else f"Name a file in `plan`. {REPLAN}"
+        cause = "hosts that pull take their shares from a committed plan, and there is none"
+        findings.error(cause, remedy, first.locate("reconcile", "plan"))
+
+
+def _check_fit(workload: Workload, members: Sequence[CheckedHost], findings: Findings) -> None:
+    gpus = [gpu for host in members for gpu in _usable_gpus(host)]
+    for host in members:
+        devices = host.variable(VARIABLE).get("devices")
+        for position, device in enumerate(devices if isinstance(devices, list) else ()):
+            if isinstance(device, int) and device >= len(host.gpus or ()):
+                cause = f"there is no GPU {device} among the {len(host.gpus or ())} declared"
+                findings.error(cause, "Indices start at 0.", host.locate("reconcile", "devices", position), host.name)
+    if not gpus:
+        raise InvalidInput("the declared hardware leaves the pool no GPU", remedy="List GPUs in `devices`.")
+    # A batch measures the tasks that have no times.
+    tasks = [task for task in workload.tasks if task.seconds or workload.options.static]
+    for error in misfits(tasks, gpus):
+        findings.add(Level.ERROR, members[0].placed(error, VARIABLE))
+
+
+def _usable_gpus(host: CheckedHost) -> list[PoolGpu]:
+    """Return the GPUs that the workload may have; where only the node can tell, that is all of them."""
+    devices, claimed = host.variable(VARIABLE).get("devices"), _claimed_by_mig(host)
+    strategy: Any = "none" if (host.variable("farfleet_scheduler") or {}).get("mig_strategy") == "none" else "mixed"
+    return [
+        PoolGpu(host.name, index, model, strategy=strategy)
+        for index, model in enumerate(host.gpus or ())
+        if (model.profiles and index not in claimed if devices is None else index in (_indices(devices) or [index]))
+        and devices != []
+    ]
+
+
+def _indices(devices: Any) -> list[int] | None:
+    return devices if isinstance(devices, list) and all(isinstance(device, int) for device in devices) else None
+
+
+def _claimed_by_mig(host: CheckedHost) -> set[int]:
+    declaration = host.sound("mig") or {}
+    entries = [] if is_absent(declaration) else declaration.get("gpus", [])
+    return {
+        index
+        for entry in entries
+        if "device_filter" not in entry
+        for index in (range(len(host.gpus or ())) if entry["devices"] == "all" else _indices(entry["devices"]) or ())
+    }
+
+
+def _staleness(
+    plan: Mapping[str, Any], workload: Workload, members: Sequence[CheckedHost]
+) -> Iterator[tuple[Place, str, str | None]]:
+    by_name = {host.name: host for host in members}
+    for name in sorted(by_name.keys() ^ plan["hosts"].keys()):
+        yield ["hosts"], "hosts have joined the pool" if name in by_name else "hosts have left the pool", name
+    if by_name.keys() != plan["hosts"].keys():
+        return
+    basis = workload.basis(list(by_name))
+    outdated = next((name for name, stamp in plan["hosts"].items() if stamp["basis"] != basis), None)
+    if outdated:
+        yield ["hosts", outdated, "basis"], "the tasks or the settings have changed", None
+        return
+    planned: dict[str, dict[int, str]] = defaultdict(dict)
+    for gpu in plan["gpus"]:
+        planned[gpu["node"]][gpu["index"]] = gpu["model"]
+    for host in members:
+        if cause := _hardware_change(host, planned[host.name]):
+            yield ["gpus"], cause, host.name
+
+
+def _hardware_change(host: CheckedHost, planned: Mapping[int, str]) -> str | None:
+    devices = host.variable(VARIABLE).get("devices")
+    for index, model in planned.items():
+        if host.gpus is not None and (index >= len(host.gpus) or not _is_model(host.gpus[index].key, model)):
+            declared = host.gpus[index].key if index < len(host.gpus) else "no such GPU"
+            return f"it was made for {model} as GPU {index}, and farfleet_hardware has {declared}"
+        if index in _claimed_by_mig(host) or index not in (_indices(devices) or [index]):
+            return f"it uses GPU {index}, which is no longer the workload's"
+    # Without `devices`, a GPU may have an owner that only the node knows of, such as a `mig` entry that was dropped.
+    is_certain = devices == "all" or _indices(devices) or (devices is None and "farfleet_mig" not in host.variables.raw)
+    added = [gpu.index for gpu in _usable_gpus(host) if gpu.index not in planned] if is_certain else []
+    return f"it lacks GPU {added[0]}" if added else None
+
+
+def _is_model(declared: str, planned: str) -> bool:
+    return model_identity(declared) == model_identity(planned)
