@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # The tests start thousands of Pythons; each would compile the same files again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-node test-system lint collection constraints
+.PHONY: demo test test-node test-system lint reference collection constraints
 
 demo: .venv/product
 	farfleet demo
@@ -27,6 +27,9 @@ lint: .venv/dev
 	ruff format --check
 	mypy
 	ansible-lint
+
+reference: .venv/product
+	python docs/write_reference.py
 
 # ansible-galaxy leaves out linked folders, so it is given a copy.
 collection: .venv/product

@@ -7,8 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -91,7 +90,7 @@ class Document:
 
     def line(self, place: Place) -> int:
         """Return the line of a place, or of as much of it as exists."""
-        node = self._root
+        node = next(iter(_roots(self.text)[self.position :]), None)
         line = node.start_mark.line if node else 0
         for part in place:
             if isinstance(node, yaml.MappingNode):
@@ -105,12 +104,13 @@ class Document:
             line, node = found[0].start_mark.line, found[1]
         return line + 1
 
-    @cached_property
-    def _root(self) -> yaml.Node | None:
-        try:
-            return next(islice(yaml.compose_all(self.text, yaml.CSafeLoader), self.position, None), None)
-        except yaml.YAMLError:  # A little JSON, such as a surrogate pair, is not YAML.
-            return None
+
+@lru_cache(maxsize=32)
+def _roots(text: str) -> list[yaml.Node]:
+    try:
+        return list(yaml.compose_all(text, yaml.CSafeLoader))
+    except yaml.YAMLError:  # A little JSON, such as a surrogate pair, is not YAML.
+        return []
 
 
 def dotted(place: Place) -> str:
@@ -164,7 +164,9 @@ def _unique_pairs(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
         repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
-        raise ValueError(f"the key {repeated!r} is repeated in the object that starts with {pairs[0]!r:.60}")
+        # Other values may be secrets.
+        which = f"named {mapping['name']!r:.60}" if "name" in mapping else f"whose first key is {pairs[0][0]!r:.60}"
+        raise ValueError(f"the key {repeated!r} is repeated in the object {which}")
     return mapping
 
 

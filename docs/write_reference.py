@@ -1,0 +1,143 @@
+"""Writes reference.md from the schemas, the modules' pages and the commands. `make reference` runs it."""
+
+import ast
+import json
+import re
+from importlib import import_module
+from pathlib import Path
+
+import click
+import yaml
+
+from ansible_collections.farfleet.node.plugins.plugin_utils import schemas
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns import CONCERNS, POLICY_OPTIONS
+from farfleet.cli.main import cli
+
+REFERENCE = Path(__file__).with_name("reference.md")
+PLUGINS = "ansible_collections.farfleet.node.plugins"
+MODULES = Path(__file__).parents[1] / "collection/plugins/modules"
+
+
+def module_pages():
+    """Return each public module's DOCUMENTATION, EXAMPLES and RETURN, parsed."""
+    pages = {}
+    for path in sorted(MODULES.glob("*.py")):
+        assignments = [node for node in ast.parse(path.read_text()).body if isinstance(node, ast.Assign)]
+        page = {node.targets[0].id: yaml.safe_load(ast.literal_eval(node.value)) for node in assignments}
+        if not page["DOCUMENTATION"]["short_description"].endswith("(private)"):
+            page["options"] = all_options(page["DOCUMENTATION"])
+            pages[path.stem] = page
+    return pages
+
+
+def all_options(documentation):
+    """Return a module's options with those of its fragments."""
+    options = dict(documentation.get("options") or {})
+    fragments = documentation.get("extends_documentation_fragment", [])
+    for fragment in [fragments] if isinstance(fragments, str) else fragments:
+        holder = import_module(f"{PLUGINS}.doc_fragments.{fragment.rpartition('.')[2]}").ModuleDocFragment
+        options = yaml.safe_load(holder.DOCUMENTATION).get("options", {}) | options
+    return options
+
+
+def prose(text):
+    """Turn Ansible's markup into Markdown that fits in a table's cell."""
+    joined = " ".join(text) if isinstance(text, list) else text
+    return re.sub(r"\b(?:RV|[OVCMEI])\(([^)]*)\)", r"`\1`", joined).replace("|", r"\|").replace("\n", " ").strip()
+
+
+def table(heading, rows):
+    return "\n".join(f"| {' | '.join(row)} |" for row in [heading, ["---"] * len(heading), *rows])
+
+
+def resolved(rule, name):
+    """Follow a reference; return the rule and the name of the schema that it came from."""
+    if "$ref" not in rule:
+        return rule, name
+    file, _, pointer = rule["$ref"].partition("#")
+    name = file.removesuffix(".json") or name
+    target = schemas.load(name)
+    for key in pointer.split("/")[1:]:
+        target = target[key]
+    target, name = resolved(target, name)
+    return target | {key: value for key, value in rule.items() if key != "$ref"}, name
+
+
+def forms(rule, name):
+    rule, name = resolved(rule, name)
+    if "const" in rule or "enum" in rule:
+        return [f"`{value}`" for value in rule.get("enum") or [rule["const"]]]
+    if rule.get("type") == "array" and "enum" in rule.get("items", {}):
+        return [f"a list of {', '.join(forms(rule['items'], name))}"]
+    if "type" in rule:
+        return [
+            schemas.TYPE_NAMES[kind] for kind in ([rule["type"]] if isinstance(rule["type"], str) else rule["type"])
+        ]
+    return [form for option in rule.get("anyOf", rule.get("oneOf", ())) for form in forms(option, name)]
+
+
+def key_rows(rule, name, prefix=""):
+    rule, name = resolved(rule, name)
+    if isinstance(rule.get("items"), dict):
+        yield from key_rows(rule["items"], name, f"{prefix.removesuffix('.')}[].")
+    for key, inner in rule.get("properties", {}).items():
+        if name != "policy" and not prefix and key in POLICY_OPTIONS:
+            continue
+        details = resolved(inner, name)[0]
+        default = f"`{json.dumps(details['default'])}`" if "default" in details else ""
+        yield [
+            f"`{prefix}{key}`",
+            ", ".join(dict.fromkeys(forms(inner, name))),
+            "required" if key in rule.get("required", ()) else default,
+            prose(details.get("description", "")),
+        ]
+        yield from key_rows(inner, name, f"{prefix}{key}.")
+
+
+def schema_section(title, name):
+    schema = schemas.load(name)
+    rows = key_rows(schema, name)
+    return [f"### {title}", prose(schema.get("description", "")), table(["Key", "Value", "Default", "Meaning"], rows)]
+
+
+def field_rows(fields, prefix=""):
+    for key, field in fields.items():
+        yield [f"`{prefix}{key}`", field.get("type", "str"), prose(field["description"])]
+        yield from field_rows(field.get("contains", {}), f"{prefix}{key}.")
+
+
+def module_section(name, page):
+    documentation = page["DOCUMENTATION"]
+    options = ", ".join(f"`{option}`" for option in sorted(page["options"]))
+    return [
+        f"### farfleet.node.{name}",
+        prose(documentation["description"]),
+        options and f"Options: {options}.",
+        table(["Returns", "Type", "Meaning"], field_rows(page["RETURN"])),
+    ]
+
+
+def command_section(name):
+    command = cli.get_command(None, name)
+    context = click.Context(command, info_name=f"farfleet {name}", terminal_width=110, max_content_width=110)
+    return [f"### farfleet {name}", f"```text\n{command.get_help(context)}\n```"]
+
+
+def render():
+    parts = ["# Reference", "Generated from the schemas, the modules and the commands by `make reference`."]
+    parts += ["## Variables", "An unset variable means: leave it alone. Its keys are also its module's options."]
+    for concern in CONCERNS.values():
+        parts += schema_section(concern.variable, concern.name)
+    parts += schema_section("Keys of every converging module; `farfleet_allow` is `allow` for all roles", "policy")
+    parts += ["## Files", *schema_section("Task manifest", "workload"), *schema_section("Plan", "plan")]
+    parts += ["## Modules", "`ansible-doc farfleet.node.NAME` has each option in full, and examples."]
+    for name, page in module_pages().items():
+        parts += module_section(name, page)
+    parts += ["## Commands", "Exit status: 0 fine, 1 invalid input or failure, 2 usage, 3 drift."]
+    for name in cli.list_commands(None):
+        parts += command_section(name)
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+if __name__ == "__main__":
+    REFERENCE.write_text(render())

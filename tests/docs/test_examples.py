@@ -1,0 +1,114 @@
+"""The manual and the modules' pages say what the code does."""
+
+import re
+import shlex
+
+import click
+import pytest
+import yaml
+
+from ansible_collections.farfleet.node.plugins.plugin_utils import schemas
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns import CONCERNS, POLICY_OPTIONS
+from ansible_collections.farfleet.node.plugins.plugin_utils.documents import Document
+from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import parse_manifest
+from docs import write_reference
+from farfleet.cli.main import cli
+from tests.support.fleet import CHECKOUT
+
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+MODULES = write_reference.module_pages()
+SCHEMA_OF = {
+    "batch": "batch",
+    "container_runtime": "runtime",
+    "cpuset": "cpusets",
+    "mig": "mig",
+    "mlu_cards": "mlu",
+    "mlu_plugin": "mlu",
+    "node_labels": "labels",
+    "reconcile": "reconcile",
+    "scheduler_config": "scheduler_config",
+}
+COMMON_OPTIONS = {"declaration", *POLICY_OPTIONS}
+
+
+def blocks(language):
+    return [
+        pytest.param(text, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, text in enumerate(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S), 1)
+    ]
+
+
+def check(data):
+    """Validate all of farfleet's that is in the data, at any depth, and return how many things that was."""
+    if isinstance(data, list):
+        return sum(map(check, data))
+    if not isinstance(data, dict):
+        return 0
+    if "version" in data and "tasks" in data:
+        return len(parse_manifest(Document(data, "example")).tasks)
+    if "mig-configs" in data:
+        schemas.require_valid("mig_parted", Document(data, "example"))
+        return 1
+    return sum(check_entry(str(key), value) + check(value) for key, value in data.items())
+
+
+def check_entry(key, value):
+    if key == "farfleet_allow":
+        schemas.require_valid("policy", Document({"allow": value}, key))
+    elif key.startswith("farfleet_"):
+        schemas.require_valid(CONCERNS[key.removeprefix("farfleet_")].name, Document(value, key))
+    elif key.startswith("farfleet.node."):
+        module, options = key.removeprefix("farfleet.node."), value or {}
+        assert set(options) <= set(MODULES[module]["options"])
+        if module in SCHEMA_OF and "declaration" not in options:
+            schemas.require_valid(SCHEMA_OF[module], Document(options, key))
+    else:
+        return 0
+    return 1
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_a_yaml_example_is_valid(text):
+    templated = re.sub(r"\{\{ .*? \}\}", "example", text)
+    assert check(list(yaml.safe_load_all(templated))) or "farfleet" not in text
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_a_modules_examples_are_valid(name):
+    assert check(MODULES[name]["EXAMPLES"])
+
+
+@pytest.mark.parametrize("text", [block for block in blocks("(?:sh|console)") if "farfleet " in block.values[0]])
+def test_a_command_example_parses(text):
+    for line in re.findall(r"^(?:\$ )?(?:sudo )?farfleet ([^|>\n]*)", text.replace("\\\n", " "), re.M):
+        name, *arguments = shlex.split(line, comments=True)
+        command = cli.get_command(None, name)
+        assert command, line
+        _, surplus, _ = command.make_parser(click.Context(command)).parse_args(arguments)
+        assert not surplus, line
+
+
+@pytest.mark.parametrize("name", SCHEMA_OF)
+def test_a_modules_page_has_its_schemas_options(name):
+    documented = MODULES[name]["options"]
+    schema = schemas.load(SCHEMA_OF[name])["properties"]
+    assert set(documented) - {"share"} - COMMON_OPTIONS == set(schema) - COMMON_OPTIONS
+    for option in set(documented) & set(schema):
+        rule, _ = write_reference.resolved(schema[option], SCHEMA_OF[name])
+        assert documented[option].get("default") == rule.get("default"), option
+        assert "enum" not in rule or list(documented[option]["choices"]) == rule["enum"], option
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def test_the_reference_is_up_to_date():
+    assert write_reference.REFERENCE.read_text() == write_reference.render(), "run `make reference`"
