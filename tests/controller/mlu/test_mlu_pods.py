@@ -162,3 +162,12 @@ def test_any_amount_is_an_error_or_a_share_and_nothing_crashes(amount, annotatio
     pod["spec"]["containers"].append(sibling)
     errors = [error for error in check(pod).errors if "vcore" in error.where]
     assert bool(errors) != (str(amount).isascii() and str(amount).isdigit() and 1 <= int(amount) <= 100)
+
+
+def test_typed_names_depend_on_a_flag_unless_declared():
+    pod = mlu_pod({"cambricon.com/mlu370.mim-2m.16gb": 1})
+    mim = DEFAULT | {"mode": "mim"}
+    (warning,) = check(pod, mim).warnings
+    assert "ask for cambricon.com/mlu.mim-2m.16gb" in warning.remedy
+    found = check(pod, mim | {"device_type": "mlu370"})
+    assert (found.errors, found.warnings) == ([], [])
