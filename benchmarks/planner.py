@@ -1,4 +1,4 @@
-"""Print the tables of docs/planner.md: `python benchmarks/planner.py`. It takes about three minutes."""
+"""Print the tables of docs/planner.md: `python benchmarks/planner.py`. It takes about two minutes."""
 
 from __future__ import annotations
 
@@ -31,14 +31,12 @@ def measure(case: Case) -> Measured:
         workload, out = Path(folder, "workload.json"), Path(folder, "plan.json")
         workload.write_text(json.dumps(case.manifest()))
         command = [sys.executable, "-m", "farfleet", "plan", str(workload), "--gpus", case.gpu_option, "--json"]
-        began = time.perf_counter()
         with out.open("w") as output:
-            _, status, usage = os.wait4(subprocess.Popen(command, stdout=output).pid, 0)
-        seconds = time.perf_counter() - began
+            _, status, usage = os.wait4(subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL).pid, 0)
         if status:
             sys.exit(f"planning failed for {case}")
         plan = json.loads(out.read_text())
-    return Measured(plan["lower_bound"], plan["makespans"], seconds, usage.ru_maxrss / 1024)
+    return Measured(plan["lower_bound"], plan["makespans"], usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
 def far_milliseconds(case: Case) -> float:
@@ -76,7 +74,7 @@ def print_quality(name: str, cases: Sequence[Case]) -> None:
 
 
 def main() -> None:
-    print_row("Case", "`best`", "Static", "`far`", "Whole GPUs", "Time", "Memory")
+    print_row("Case", "`best`", "Static", "`far`", "Whole GPUs", "CPU time", "Memory")
     print_row(*["---"] * 7)
     print_quality(f"{len(ONE_GPU)} cases of 8 to 35 tasks, 1 GPU", ONE_GPU)
     for case in FLEETS:

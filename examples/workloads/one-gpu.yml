@@ -5,8 +5,8 @@ version: 1
 name: one-gpu
 tasks:
   - name: finetune
-    memory_gb: 60
-    seconds: {7g: 24}
+    memory_gb: 36
+    seconds: {3g: 71, 4g: 52, 7g: 24}
   - name: train-ranker
     memory_gb: 30
     seconds: {3g: 66, 4g: 47, 7g: 33}

@@ -166,8 +166,8 @@ def _repeats(entries: list[dict[str, Any]], document: Document) -> Iterator[Farf
                 remedy="Give each task a name of its own.",
             )
         by_model = _by_model(entry)
-        for keys, fold in ((by_model, identity), *((times, str.lower) for times in by_model.values())):
-            if len(set(map(fold, keys))) < len(keys):
+        for keys in (by_model, *by_model.values()):
+            if len(set(map(identity, keys))) < len(keys):
                 yield InvalidInput(
                     f"two of the keys {', '.join(keys)} are spellings of one name",
                     where=document.locate(["tasks", at, "seconds"]),

@@ -128,6 +128,15 @@ class Menu:
     def children(self) -> dict[int | None, list[int]]:
         return {above: [at for at in self.slots if self.parents[at] == above] for above in (None, *self.slots)}
 
+    @cached_property
+    def paths_of(self) -> dict[int, list[int]]:
+        return {at: [path for path, (members, _) in enumerate(self.paths) if at in members] for at in self.slots}
+
+    @cached_property
+    def width(self) -> int:
+        """The most compute slices that can work at once."""
+        return max(sum(self.card.slots[at].compute_slices for at in layout) for layout in self.layouts())
+
     def layouts(self) -> list[tuple[int, ...]]:
         """Return every set of slots that fit side by side and leave room for no other."""
         found = full_layouts(tuple(self.card.slots[at].mask for at in self.slots))

@@ -52,12 +52,11 @@ def deal(problem: Problem, menus: Sequence[Menu]) -> list[list[int]]:
 def _plan_one_gpu(problem: Problem, tree: Menu, times: Mapping[int, Sequence[float]]) -> Share:
     if not times:
         return Share(tree)
-    width = sum(tree.card.slots[at].compute_slices for at in _widest(tree, None))
     stride = 1 + len(times) ** 2 // _SQUARED_TASKS_PER_STRIDE
     best_end, best = math.inf, {}
     for count, (allocation, work, longest) in enumerate(_allocations(tree, times)):
         # Work only grows along the family, so neither shortcut can miss a better schedule.
-        if work / width >= best_end:
+        if work / tree.width >= best_end:
             break
         if longest < best_end and count % stride == 0:
             end, jobs = _list_schedule(tree, allocation, best_end)
@@ -66,17 +65,11 @@ def _plan_one_gpu(problem: Problem, tree: Menu, times: Mapping[int, Sequence[flo
     scheduled = _slot_of(best)
     _refine(tree, best)
     refined = _slot_of(best)
-    shares = [problem.share(tree, each) for each in ([scheduled] if refined == scheduled else [scheduled, refined])]
-    return min(shares, key=lambda share: share.end)
-
-
-def _widest(tree: Menu, above: int | None) -> list[int]:
-    """Return slots below this one that fit side by side and have the most compute slices."""
-
-    def width(slots: list[int]) -> int:
-        return sum(tree.card.slots[at].compute_slices for at in slots)
-
-    return [at for child in tree.children[above] for at in max([child], _widest(tree, child), key=width)]
+    share = problem.share(tree, refined, try_both_orders=False)
+    # Refining does not see the queue of reconfigurations, so it can do harm.
+    if share.end > best_end and refined != scheduled:
+        return min(share, problem.share(tree, scheduled, try_both_orders=False), key=lambda each: each.end)
+    return share
 
 
 def _slot_of(jobs: Mapping[int, list[Job]]) -> dict[int, int]:
@@ -149,8 +142,7 @@ def _list_schedule(
 
 def _refine(tree: Menu, jobs: dict[int, list[Job]]) -> None:
     """Phase 3. Move and swap jobs between slots of one size, away from the slices that end last."""
-    slots = tree.card.slots
-    paths_of = {at: [path for path, (members, _) in enumerate(tree.paths) if at in members] for at in tree.slots}
+    slots, paths_of = tree.card.slots, tree.paths_of
     ends = [release for _, release in tree.paths]
     for at, queue in jobs.items():
         load = slots[at].create + slots[at].destroy + sum([time for time, _ in queue])

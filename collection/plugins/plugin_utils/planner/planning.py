@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
@@ -99,7 +100,7 @@ def _budget(problem: Problem, options: Options, stage: str, part: float = 1.0) -
     tasks = len(problem.tasks)
     steps = int(options.effort * part * (min(30 * tasks**2, 7000) + min(10 * tasks, 8000)))
     # On many tasks, the last tenths of a percent cost more than they are worth.
-    tolerance = min(tasks // 100, 10) * 3e-4 / max(options.effort, 1)
+    tolerance = 0.002 * math.log10(max(tasks / 50, 1)) / max(options.effort, 1)
     budget: Budget = Budget(
         steps, tolerance, Random(0), lambda _: options.progress(stage, min(1 - budget.steps / max(steps, 1), 1.0))
     )
@@ -136,9 +137,7 @@ def _no_static_plan(problem: Problem) -> InvalidInput:
         )
     needs: dict[str, str] = {}
     for task, times in zip(problem.tasks, problem.times.tolist(), strict=True):
-        names = {
-            name for columns in problem.distinct_columns for name, at in columns.items() if times[at] < float("inf")
-        }
+        names = {name for columns in problem.distinct_columns for name, at in columns.items() if times[at] < math.inf}
         needs.setdefault(" or ".join(sorted(names)), task.name)
     fussiest = [f"{name!r} needs {profiles}" for profiles, name in sorted(needs.items(), key=lambda need: len(need[0]))]
     return InvalidInput(

@@ -48,8 +48,8 @@ class Problem:
             loads[at] = loads.get(at, 0.0) + self.times.item(task, card.slots[at].column)
         return loads
 
-    def share(self, menu: Menu, slot_of: Mapping[int, int]) -> Share:
-        end, operations = quickest_order(menu.card, self.loads(menu.card, slot_of))
+    def share(self, menu: Menu, slot_of: Mapping[int, int], *, try_both_orders: bool = True) -> Share:
+        end, operations = quickest_order(menu.card, self.loads(menu.card, slot_of), try_both=try_both_orders)
         return Share(menu, slot_of, end, operations)
 
 

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -172,7 +173,8 @@ def _mix_assignments(
             for column, count in Counter(layout).items():
                 columns[column].SetCoefficient(time_share, count)
     whole = solver.Constraint(1, 1)
-    weights, makers, demands = [], [], []
+    weights: list[Any] = []
+    makers, demands = [], []
     mix, needed = [(1.0, prices)], math.inf
     best_prices, best_cost = prices, 0.0
     for _ in range(_MOST_ASSIGNMENTS):

@@ -72,10 +72,15 @@ def dispatch(card: Card, loads: Mapping[int, float], large_first: bool) -> tuple
     return ends, operations
 
 
-def quickest_order(card: Card, loads: Mapping[int, float]) -> tuple[float, list[Operation]]:
-    """Return the end and operations of splitting the card as time passes or of merging it, whichever ends sooner."""
-    tried = (dispatch(card, loads, large_first) for large_first in (True, False))
-    return min(((max(ends.values(), default=0.0), operations) for ends, operations in tried), key=lambda each: each[0])
+def quickest_order(card: Card, loads: Mapping[int, float], *, try_both: bool) -> tuple[float, list[Operation]]:
+    """Return the end and the operations, in the order that suits the card or, if it ends sooner, the other."""
+    ends, operations = dispatch(card, loads, card.large_first)
+    end = max(ends.values(), default=0.0)
+    if try_both and any(destroys for _, destroys in operations):
+        ends, reversed_operations = dispatch(card, loads, not card.large_first)
+        if max(ends.values()) < end - 1e-9:
+            return max(ends.values()), reversed_operations
+    return end, operations
 
 
 def replay(card: Card, loads: Mapping[int, float], operations: Sequence[Operation]) -> dict[int, Life]:
