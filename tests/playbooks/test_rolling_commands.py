@@ -13,7 +13,14 @@ def test_nodes_are_drained_one_at_a_time_until_one_fails(fleet):
     fleet.nodes["faulty"].inject("UNKNOWN", call="CreateGpuInstance", nth=2)
     log = fleet.folder / "log"
     commands = {
-        f"{verb}_command": ["sh", "-c", f'echo {verb} "$1" >> "$0"', str(log), "{{ inventory_hostname }}"]
+        f"{verb}_command": [
+            "sh",
+            "-c",
+            f'echo {verb} "$1" >> "$0"',
+            str(log),
+            "{{ inventory_hostname }}",
+            "-token=hush",
+        ]
         for verb in ("drain", "resume")
     }
     fleet.declare(
@@ -24,7 +31,9 @@ def test_nodes_are_drained_one_at_a_time_until_one_fails(fleet):
         farfleet_labels={},
     )
 
-    assert fleet.site(fails=True).errors.startswith("faulty: GPU 0: NVML could not create")
+    run = fleet.site(fails=True)
+    assert run.errors.startswith("faulty: GPU 0: NVML could not create")
+    assert "hush" not in str(run)
     assert log.read_text().splitlines() == ["drain localhost", "resume localhost", "drain faulty", "resume faulty"]
     assert [node.layout(0) for node in fleet.nodes.values()] == [HALVES, HALVES, WHOLE, WHOLE]
     assert [name for name, node in fleet.nodes.items() if node.path(FEATURE_FILE).exists()] == ["localhost", "empty"]

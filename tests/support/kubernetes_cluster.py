@@ -105,7 +105,11 @@ class KubernetesCluster:
             " --service-account-issuer=https://localhost --service-cluster-ip-range=10.96.0.0/24"
             " --disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
         )
-        self.wait_until(self._is_up, START_TIMEOUT)
+        # The controller manager gives up on an API server that is not ready within 10 s.
+        ask = [PROGRAMS / "kubectl", f"--kubeconfig={self.kubeconfig}", "get", "--raw=/readyz"]
+        self.wait_until(
+            lambda: self._is_up() and not subprocess.run(ask, capture_output=True).returncode, START_TIMEOUT
+        )
         self._spawn(
             stack,
             f"kube-controller-manager --kubeconfig={self.kubeconfig.name} --leader-elect=false --secure-port=0"

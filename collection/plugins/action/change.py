@@ -9,6 +9,8 @@ from typing import Any
 from ansible.errors import AnsibleConnectionFailure
 
 from ..module_utils.errors import NotConverged
+from ..plugin_utils.concerns import CONCERNS
+from ..plugin_utils.declarations.scheduler import declared
 from ..plugin_utils.kubernetes.labels import with_derived
 from ..plugin_utils.kubernetes.nodes import node_path
 from ..plugin_utils.rolling.drainers import Drainer
@@ -28,8 +30,9 @@ class ActionModule(survey.ActionModule):
         self.before = Survey.parse(self.host_name, arguments["survey"])
         if arguments["stage"] == "verify":
             return self._verify()
-        assert self.before.scheduler, "only a node with a scheduler is guarded"
-        drainer = drainer_for(self, self.before.scheduler, self.before.cluster)
+        scheduler = declared(self.context(CONCERNS["scheduler"]))
+        assert scheduler, "only a node with a scheduler is guarded"
+        drainer = drainer_for(self, scheduler, self.before.cluster)
         return self._begin(drainer, arguments["finishing"]) if arguments["stage"] == "begin" else self._end(drainer)
 
     def _begin(self, drainer: Drainer, finishing: list[str]) -> dict[str, Any]:
@@ -65,7 +68,7 @@ class ActionModule(survey.ActionModule):
             )
         has_failed = self.host_name not in self.variables["ansible_play_hosts"]
         if has_failed:
-            _refresh_derived_labels(now)
+            self._refresh_derived_labels()
         result = drainer.resume() if recorded is not None else {"changed": False}
         if not (has_failed or result.get("failed")):
             self._require_converged(now)
@@ -77,9 +80,22 @@ class ActionModule(survey.ActionModule):
         except AnsibleConnectionFailure as error:
             return replace(self.before, concerns={}, errors=(_vanished(error),))
 
+    def _refresh_derived_labels(self) -> None:
+        """One concern may have changed before another failed, and the node is about to take work again."""
+        wanted = self.before.labels
+        if wanted and wanted.cluster and wanted.derive:
+            # Not the survey's labels: those are what the node would have if the change had worked.
+            read = self.ask_node("derived_labels", {})
+            if not read.get("failed"):
+                api = wanted.cluster.connect()
+                api.update(node_path(wanted.node_name), lambda node: with_derived(node, read["labels"]))
+
     def _require_converged(self, now: Survey, but: tuple[str, ...] = ()) -> None:
         left = [
-            f"it has yet to {step['summary']}" for name in now.differs if name not in but for step in now.steps(name)
+            f"it has yet to {step['summary']}"
+            for name in now.differs
+            if name not in but
+            for step in now.converging_steps(name)
         ]
         if now.errors or left:
             raise NotConverged("; ".join([*now.errors, *left]), where=self.host_name, remedy="Run again.")
@@ -87,10 +103,3 @@ class ActionModule(survey.ActionModule):
 
 def _vanished(error: AnsibleConnectionFailure) -> str:
     return f"it does not answer ({str(error).strip()})"
-
-
-def _refresh_derived_labels(now: Survey) -> None:
-    """One concern may have changed before another failed, and the node is about to take work again."""
-    if now.labels and now.labels.cluster:
-        read = now.concerns["labels"]["labels"]
-        now.labels.cluster.connect().update(node_path(now.labels.node_name), lambda node: with_derived(node, read))

@@ -26,6 +26,8 @@ class ActionModule(FarfleetAction):
         # A host that differs gives its warnings when it converges.
         quiet = (preview for host, preview in plugins.items() if host not in result["nodes"])
         result["warnings"] += [warning for preview in quiet for warning in preview["warnings"]]
+        hostvars = self.variables["hostvars"]
+        result["batches"] = [each.host for each in surveys if hostvars[each.host]["farfleet_survey"]["batch"]]
         return {"changed": False, **result}
 
     def _survey(self, host: str) -> Survey:

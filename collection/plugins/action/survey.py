@@ -27,7 +27,8 @@ class ActionModule(FarfleetAction):
     def survey(self, share: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Return what is wrong under `errors`, without failing, so that one run shows every host's faults."""
         declared = [concern for concern in CONCERNS.values() if concern.variable in self.variables]
-        requests, errors = {}, [str(error) for error in misspelt_variables(self.variables)]
+        requests: dict[str, dict[str, Any]] = {}
+        errors = [str(error) for error in misspelt_variables(self.variables)]
         for concern in declared:
             try:
                 requests |= self._requests(concern, share)
@@ -69,6 +70,6 @@ class ActionModule(FarfleetAction):
         policy["drain_follows"] = "scheduler" in policy
         request = {"name": concern.node_module, "options": options, "policy": policy}
         if concern.name == "reconcile" and not is_absent(declaration):
-            with_share = {**request, "options": {**options, "share": share}}
-            return {_pool.MEMBER: {**request, "name": _pool.MEMBER}, concern.name: with_share}
+            with_share = {**request, "options": options | _pool.share_options(self, declaration, share)}
+            return {_pool.MEMBER: _pool.member_request(request, declaration), concern.name: with_share}
         return {concern.name: request} if options else {}

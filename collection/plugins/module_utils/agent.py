@@ -33,6 +33,7 @@ REQUESTS = {
     "node_info": ".node_info",
     "survey": ".survey",
     "drain": ".drain.request",
+    "derived_labels": ".derived_labels",
     "pool_member": ".workload.member",
     "batch": ".runner.requests",
 }
@@ -40,7 +41,7 @@ REQUESTS = {
 ENTRY_POINTS = {
     "boot": ".boot.restore",
     "resume": ".pause",
-    "runner": ".runner.main",
+    "runner": ".runner.service",
 }
 
 

@@ -17,9 +17,15 @@ from .runtime import facts as runtime_facts
 from .runtime import ledger
 from .runtime.concern import ENGINES
 from .runtime.engine import NVIDIA, Service
+from .steps import Policy
 
 # What other modules have just reported in the same preview, by module. It saves asking the hardware again.
 Previews = Mapping[str, Mapping[str, Any]]
+
+
+def answer(options: Mapping[str, Any], host: Host, policy: Policy) -> dict[str, Any]:
+    labels, warnings = derive(host, {})
+    return {"labels": labels, "warnings": warnings}
 
 
 def derive(host: Host, previews: Previews) -> tuple[dict[str, str], list[str]]:

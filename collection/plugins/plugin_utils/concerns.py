@@ -114,4 +114,7 @@ def policy_options(context: Context, *sources: Mapping[str, Any]) -> dict[str, A
     if scheduler is not None:
         schemas.require_valid("scheduler", Document(scheduler, "farfleet_scheduler"))
         policy["scheduler"] = scheduler["name"]
+        # A preview of site.yml only shows the drain, so the work that it would take away is still there.
+        if context.variable("ansible_check_mode") and context.variable("farfleet_drains"):
+            policy["drain_follows"] = True
     return policy

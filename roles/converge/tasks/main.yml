@@ -14,6 +14,7 @@
       # An unreachable host would skip `always`. This way it goes on to fail its verification, and is named.
       ignore_unreachable: "{{ farfleet_change.guarded }}"
       vars:
+        farfleet_drains: "{{ farfleet_change.drain }}"
         farfleet_share: "{{ farfleet_survey.share | default(none) }}"
       block:
         - name: CPU partitions

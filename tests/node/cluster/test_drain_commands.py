@@ -60,8 +60,9 @@ def test_arguments_reach_the_program_as_they_are(log):
 )
 def test_a_drain_that_fails_is_undone(log, options, cause):
     stage(log, "close")
-    assert cause in stage(log, "empty", **options)["msg"]
-    assert log.read_text().endswith("resume node\n")
+    result = stage(log, "empty", word="hush", **options)
+    assert f"n1: `drain_command` {cause}" in result["msg"] and "hush" not in str(result)
+    assert log.read_text().endswith("resume hush\n")
     assert stage(log, "status")["record"] == {}
 
 

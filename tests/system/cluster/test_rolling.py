@@ -100,6 +100,10 @@ def test_six_nodes_roll_within_the_limit_and_the_budget(cluster, fleet):
     undisturbed = uids(cluster, "app=web", "gpu-3") | uids(cluster, "app=web", "gpu-5")
     plugins = {name: uids(cluster, PLUGIN, name) for name in fleet.nodes}
 
+    # gpu-1's pod has a process on the slice, which ends with it.
+    fleet.nodes["gpu-1"].occupy(0, WHOLE[0])
+    cluster.pod_stops = lambda pod: (pod["spec"].get("nodeName") == "gpu-1" and fleet.nodes["gpu-1"].release()) or True
+
     before = versions(cluster, fleet)
     preview = fleet.site("--check", "--diff")
     steps = [(line["host"], step["action"]) for line in preview.results for step in line["result"].get("steps", ())]
@@ -182,7 +186,7 @@ def test_after_a_failure_a_restored_node_goes_back_and_a_half_changed_one_does_n
     assert [node.layout(0) for node in fleet.nodes.values()] == [WHOLE, [], WHOLE]
     assert cordoned(cluster) == {"gpu-2"}
     assert labels(cluster, "gpu-1")["farfleet.node/mig-4g.24gb"] == "1"
-    assert not any(POOL_LABEL in labels(cluster, name) for name in fleet.nodes)
+    assert not any({POOL_LABEL, HALVES_LABEL} & labels(cluster, name).keys() for name in fleet.nodes)
 
     fleet.nodes["gpu-2"].clear_faults()
     fleet.site()

@@ -5,13 +5,14 @@ Closing the node and waiting for it to empty are separate requests, because node
 
 from __future__ import annotations
 
+import shlex
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..converge import Resource, converge
-from ..errors import NotConverged, Refused
+from ..errors import FarfleetError, NotConverged, Refused
 from ..host import Host
 from ..steps import Policy, Step
 from ..store import StateFile
@@ -47,9 +48,17 @@ class Node:
     def observe(self) -> Observed:
         return Observed(RECORD.load(self.host), self.slurm.status() if self.slurm else None)
 
+    def run(self, option: str, command: Sequence[str], timeout: float) -> None:
+        """Errors name the option, because the command's arguments may hold a token."""
+        try:
+            self.host.run(command, timeout=timeout)
+        except FarfleetError as error:
+            error.cause, error.where = error.cause.replace(shlex.join(command), option), self.name
+            raise
+
     def reopen(self) -> None:
         if self.slurm is None:
-            self.host.run(self.resume_command, timeout=self.resume_timeout)
+            self.run("resume_command", self.resume_command, self.resume_timeout)
         elif self.slurm.status().is_ours:
             self.slurm.resume()
         RECORD.save(self.host, {})
@@ -134,7 +143,7 @@ class Emptying(Resource[Sequence[str], Step]):
     def apply(self, step: Step) -> None:
         node = self.node
         if node.slurm is None:
-            node.host.run(node.drain_command, timeout=node.drain_timeout)
+            node.run("drain_command", node.drain_command, node.drain_timeout)
             self.has_run = True
         elif jobs := wait_for(self.observe, node.drain_timeout, poll=min(5, node.drain_timeout / 10)):
             raise Refused(

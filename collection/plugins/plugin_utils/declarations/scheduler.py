@@ -37,7 +37,8 @@ class Scheduler:
         properties = schemas.load("scheduler")["properties"]
         defaults = {key: rule["default"] for key, rule in properties.items() if "default" in rule}
         fields: dict[str, Any] = {"node_name": host, **defaults, **options}
-        return cls(**fields | {key: tuple(value) for key, value in fields.items() if isinstance(value, list)})
+        fields |= {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
+        return cls(**fields)
 
     @property
     def is_kubernetes(self) -> bool:

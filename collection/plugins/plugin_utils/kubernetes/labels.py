@@ -150,12 +150,11 @@ class NodeLabels(Resource[Observed, Step]):
         return NodeMarks(marks.labels.converged(self.labels), marks.taints.converged(self.taints))
 
 
-def with_derived(node: Object, labels: Mapping[str, str]) -> Object | None:
-    """Return the patch that publishes the derived ones among `labels`, and leaves the declared ones as they are."""
+def with_derived(node: Object, derived: Mapping[str, str]) -> Object | None:
+    """Return the patch that publishes the derived labels, and leaves the declared ones as they are."""
     marks = NodeMarks.of(node)
-    derived = {key: value for key, value in labels.items() if key.startswith(OWN_PREFIX)}
     declared = {key: value for key, value in marks.labels.ours().items() if not key.startswith(OWN_PREFIX)}
-    return replace(marks, labels=marks.labels.converged(declared | derived)).patch_for(node)
+    return replace(marks, labels=marks.labels.converged(declared | dict(derived))).patch_for(node)
 
 
 def as_taint(identity: str, value: str) -> dict[str, str]:

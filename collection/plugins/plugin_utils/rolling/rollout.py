@@ -68,7 +68,7 @@ class Standing:
             "unfinished": self.is_unfinished,
             "drain": survey.needs_drain,
             "out": survey.needs_drain or self.is_out,
-            "converge": list(dict.fromkeys([*survey.differs, *followers])),
+            "converge": list(dict.fromkeys([*filter(survey.converging_steps, survey.differs), *followers])),
             "baseline": survey.baseline(),
             "announce": announces,
             "guarded": self.rolls or self.is_unfinished or announces,
@@ -82,7 +82,7 @@ class Rollout:
 
     def plan(self, surveys: Sequence[Survey]) -> dict[str, Any]:
         """Raise with every host's faults, before any host changes."""
-        clusters = (cluster for each in surveys for cluster in (each.cluster, each.labels and each.labels.cluster))
+        clusters = [each.cluster for each in surveys] + [each.labels.cluster for each in surveys if each.labels]
         self.views = {cluster: ClusterView(cluster) for cluster in dict.fromkeys(clusters) if cluster}
         standings, faults = [], []
         for survey in surveys:

@@ -12,7 +12,7 @@ from ...module_utils.steps import Disruption, OptIn
 from ..concerns import CONCERNS, Context, policy_options
 from ..declarations import scheduler as scheduler_declaration
 from ..declarations.labels import Labels
-from ..declarations.scheduler import Scheduler
+from ..declarations.scheduler import COMMAND_KEYS, Scheduler
 from ..kubernetes.client import Cluster
 from .results import combined
 
@@ -22,6 +22,8 @@ HARMFUL = {Disruption.INSTANCE_LOSS, Disruption.GPU_RESET, Disruption.REBOOT}
 MIG_CONCERNS = ("mig", "reconcile")
 # They describe what the others make, so they come after the node is verified, and after any change.
 FOLLOWING_CONCERNS = ("scheduler_config", "labels")
+# Steps that site.yml takes in its last play, once every node is back in service.
+BATCH_STEPS = ("start_batch", "profile_tasks")
 
 
 def membership(context: Context) -> dict[str, Any]:
@@ -29,7 +31,9 @@ def membership(context: Context) -> dict[str, Any]:
     scheduler, labels = scheduler_declaration.declared(context), context.variable(CONCERNS["labels"].variable)
     found: dict[str, Any] = {"allow": policy_options(context, {"allow": context.variable("farfleet_allow")})["allow"]}
     if scheduler:
-        found["scheduler"] = context.variable(CONCERNS["scheduler"].variable)
+        # This ends up in a task's result, and a command's arguments may hold a token.
+        options = context.variable(CONCERNS["scheduler"].variable)
+        found["scheduler"] = options | {key: options[key][:1] for key in COMMAND_KEYS if key in options}
         found["cluster"] = asdict(scheduler_declaration.cluster_for({}, context)) if scheduler.is_kubernetes else None
     if labels is not None:
         found["labels"] = asdict(Labels.parse(labels, context))
@@ -76,6 +80,9 @@ class Survey:
     @property
     def differs(self) -> list[str]:
         return [name for name in CONCERNS if self.steps(name)]
+
+    def converging_steps(self, concern: str) -> list[StepResult]:
+        return [step for step in self.steps(concern) if step["action"] not in BATCH_STEPS]
 
     @property
     def is_disruptive(self) -> bool:
