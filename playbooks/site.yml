@@ -20,6 +20,7 @@
         farfleet_parallel: "{{ farfleet_rollout.parallel }}"
         farfleet_rolling: "{{ farfleet_rollout.rolling }}"
         farfleet_serial: "{{ farfleet_rollout.serial }}"
+        farfleet_batches: "{{ farfleet_rollout.batches }}"
       delegate_to: localhost
       delegate_facts: true
       run_once: true
@@ -50,3 +51,6 @@
   roles:
     - role: farfleet.node.converge
       farfleet_change: "{{ farfleet_rollout.nodes[inventory_hostname] }}"
+
+- name: Run the batches
+  ansible.builtin.import_playbook: batches.yml

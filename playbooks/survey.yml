@@ -22,14 +22,17 @@
       farfleet.node.approve:
         survey: "{{ farfleet_observed }}"
         share: "{{ farfleet_pools.shares[inventory_hostname] | default(omit) }}"
+        profiling: "{{ farfleet_pools.profiling[inventory_hostname] | default(omit) }}"
         pool_error: "{{ farfleet_pools.errors[inventory_hostname] | default(omit) }}"
       register: farfleet_survey
       # One host's fault stops the run before any host changes.
       any_errors_fatal: true
+      # The audit and pull mode read the faults from the result.
+      ignore_errors: "{{ farfleet_reporting | default(false) }}"
 
     - name: Look at each cluster once # noqa: run-once[task]
-      # A plan for a pool needs no cluster.
-      when: not farfleet_return_plans | default(false)
+      # A plan for a pool needs no cluster, a node that pulls has none, and the audit looks for itself.
+      when: not (farfleet_return_plans | default(false) or farfleet_reporting | default(false))
       run_once: true
       any_errors_fatal: true
       block:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import fcntl
 import json
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,9 @@ from ansible.playbook.task import Task
 
 from ._base import FarfleetAction
 
-# Set, for a peer's copy of the task, to the folder that takes its answer.
+# Set, for a peer's copy of the task, to the folder that holds the question and takes its answer.
 ASKED = "_farfleet_answer_in"
+QUESTION = "question"
 # What repeats the task or acts on its result; the peer's own turn does that.
 OMITTED_KEYWORDS = {"loop", "loop_control", "register", "notify", "until", "retries", "changed_when", "failed_when"}
 
@@ -32,7 +33,12 @@ class _SilentQueue(TaskQueueManager):
 
 def once_for_task(action: FarfleetAction, key: str, make: Callable[[], Any]) -> Any:
     """Return a JSON value that is made by the first host to ask for it in this task."""
-    path = Path(constants.DEFAULT_LOCAL_TMP, f"farfleet-{action._task._uuid}-{key}.json")  # type: ignore[attr-defined]
+    return once(f"{action._task._uuid}-{key}", make)
+
+
+def once(key: str, make: Callable[[], Any]) -> Any:
+    """Return a JSON value that is made once in this run, and kept in Ansible's private folder."""
+    path = Path(constants.DEFAULT_LOCAL_TMP, f"farfleet-{key}.json")  # type: ignore[attr-defined]
     with path.open("a+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         if not path.stat().st_size:
@@ -41,17 +47,20 @@ def once_for_task(action: FarfleetAction, key: str, make: Callable[[], Any]) -> 
         return json.load(file)
 
 
-def is_asked(action: FarfleetAction) -> bool:
-    return ASKED in action.variables
+def question(action: FarfleetAction) -> dict[str, Any] | None:
+    """Return what this host is asked; None in its own turn."""
+    if ASKED not in action.variables:
+        return None
+    return dict(json.loads(Path(action.variables[ASKED], QUESTION).read_text()))
 
 
 def reply(action: FarfleetAction, answer: Any) -> dict[str, Any]:
-    with tempfile.NamedTemporaryFile("w", dir=action.variables[ASKED], delete=False) as file:
+    with tempfile.NamedTemporaryFile("w", suffix=".json", dir=action.variables[ASKED], delete=False) as file:
         json.dump({action.host_name: answer}, file)
     return {"changed": False}
 
 
-def ask(action: FarfleetAction, hosts: Sequence[str]) -> dict[str, Any]:
+def ask(action: FarfleetAction, hosts: Sequence[str], asked: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Return the replies by host. One that is unreachable, or that skips the task, gives none."""
     if not hosts:
         return {}
@@ -59,6 +68,7 @@ def ask(action: FarfleetAction, hosts: Sequence[str]) -> dict[str, Any]:
     variable_manager = task.get_variable_manager()
     inventory = variable_manager._inventory
     with tempfile.TemporaryDirectory(dir=constants.DEFAULT_LOCAL_TMP) as folder:  # type: ignore[attr-defined]
+        Path(folder, QUESTION).write_text(json.dumps(asked or {}))
         queue = _SilentQueue(
             inventory=inventory,
             variable_manager=variable_manager,
@@ -69,15 +79,14 @@ def ask(action: FarfleetAction, hosts: Sequence[str]) -> dict[str, Any]:
         # This process is a fork, so the real play's batch is untouched.
         inventory.restrict_to_hosts([inventory.get_host(name) for name in hosts])
         try:
-            queue.run(_play_of(task, {**_loop_variables(action), ASKED: folder}))
+            queue.run(_play_of(task, {**loop_variables(action), ASKED: folder}))
         finally:
             queue.cleanup()
-        return {
-            host: answer for path in Path(folder).iterdir() for host, answer in json.loads(path.read_text()).items()
-        }
+        replies = (json.loads(path.read_text()) for path in Path(folder).glob("*.json"))
+        return {host: answer for each in replies for host, answer in each.items()}
 
 
-def _loop_variables(action: FarfleetAction) -> dict[str, Any]:
+def loop_variables(action: FarfleetAction) -> dict[str, Any]:
     names = (action.variables.get(key) for key in ("ansible_loop_var", "ansible_index_var"))
     return {name: action.variables[name] for name in names if name}
 

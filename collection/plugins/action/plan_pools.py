@@ -8,8 +8,9 @@ from typing import Any
 
 from ansible.utils.display import Display
 
-from ..module_utils.errors import FarfleetError, InvalidInput
+from ..module_utils.errors import FarfleetError, InvalidInput, Refused
 from ..plugin_utils.manifest import read_manifest
+from ..plugin_utils.pool.measured import Unprofiled
 from . import _pool
 from ._base import FarfleetAction, plain
 
@@ -25,7 +26,15 @@ class ActionModule(FarfleetAction):
             if survey["member"]:
                 member = plain(survey["member"])
                 pools[member["pool"], "" if member["pool"] else host][host] = member
-        result: dict[str, Any] = {"changed": False, "shares": {}, "errors": {}, "files": {}, "plans": {}}
+        result: dict[str, Any] = {
+            "changed": False,
+            "shares": {},
+            "errors": {},
+            "refused": [],
+            "files": {},
+            "plans": {},
+            "profiling": {},
+        }
         read, paths = cache(read_manifest), set()
         for (pool, _), observed in pools.items():
             first = next(iter(observed))
@@ -46,14 +55,20 @@ class ActionModule(FarfleetAction):
                 paths.add(path)
                 plan, files = _pool.plan_observed(self, declaration, hosts, observed, read)
             except FarfleetError as error:
-                result["errors"] |= dict.fromkeys(observed, str(error))
+                if isinstance(error, Unprofiled) and not self.arguments().get("return_plans"):
+                    result["profiling"] |= dict.fromkeys(observed, error.step)
+                else:
+                    result["errors"] |= dict.fromkeys(observed, str(error))
+                    result["refused"] += observed if isinstance(error, Refused) else ()
                 continue
             result["files"] |= files
             if self.arguments().get("return_plans"):
                 result["plans"][pool or first] = plan.whole
             # The survey has previewed the share that each host stored last.
             result["shares"] |= {
-                host: share for host, share in plan.shares.items() if [share] != observed[host]["shares"][-1:]
+                host: share
+                for host, share in plan.shares.items()
+                if [share] != observed[host]["shares"][-1:] or host in plan.outdated
             }
         return result
 

@@ -9,7 +9,7 @@ from typing import Any
 from ansible.errors import AnsibleError
 
 from ..module_utils.errors import FarfleetError
-from ..plugin_utils.concerns import CONCERNS, Concern, misspelt_variables, policy_options
+from ..plugin_utils.concerns import CONCERNS, Concern, is_pulled, misspelt_variables, policy_options
 from ..plugin_utils.declarations.reconcile import is_absent
 from ..plugin_utils.rolling.survey import membership
 from . import _pool
@@ -38,7 +38,8 @@ class ActionModule(FarfleetAction):
             belongs = {} if errors else membership(self.context(CONCERNS["scheduler"]))
         except FarfleetError as error:
             belongs, errors = {}, [str(error)]
-        answer = self.ask_node("survey", {"requests": list(requests.values())}) if requests and not errors else {}
+        asked = {"requests": list(requests.values()), "reporting": bool(self.variable("farfleet_reporting"))}
+        answer = self.ask_node("survey", asked) if requests and not errors else {}
         if answer.get("failed"):
             errors.append(" ".join(str(answer.get(key, "")) for key in ("msg", "module_stderr")).strip())
         previews = answer.get("previews", {})
@@ -55,6 +56,7 @@ class ActionModule(FarfleetAction):
             "ansible_facts": answer.get("ansible_facts", {}),
             "declared": [concern.name for concern in declared],
             "concerns": concerns,
+            "gpus": answer.get("gpus", []),
             "member": member,
             "membership": belongs,
             "errors": list(dict.fromkeys(errors)),
@@ -66,6 +68,9 @@ class ActionModule(FarfleetAction):
         if declaration is None:
             return {}
         options = concern.node_options(declaration, context)
+        if concern.name == "pull" and is_pulled(self.variable):
+            # A commit that changed where the node pulls from, or whom it trusts, could not be reverted.
+            return {}
         policy = policy_options(context, declaration, {"allow": self.variable("farfleet_allow")})
         policy["drain_follows"] = "scheduler" in policy
         request = {"name": concern.node_module, "options": options, "policy": policy}

@@ -27,6 +27,7 @@ CONCERNS = {
     "mlu_cards": ".mlu.concern",
     "feature_file": ".feature_file",
     "scheduler_config": ".schedulers.concern",
+    "pull": ".pull.concern",
 }
 # answer(options, host, policy) -> a module's result, for what is no converging.
 REQUESTS = {
@@ -41,6 +42,7 @@ REQUESTS = {
 ENTRY_POINTS = {
     "boot": ".boot.restore",
     "resume": ".pause",
+    "pull": ".pull.run",
     "runner": ".runner.service",
 }
 

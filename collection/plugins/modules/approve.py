@@ -12,6 +12,9 @@ options:
   share:
     description: The host's new share of its pool's plan.
     type: dict
+  profiling:
+    description: The step that stands in for the share, where the pool's tasks must be profiled first.
+    type: dict
   pool_error:
     description: Why the host's pool could not be planned.
     type: str

@@ -31,10 +31,27 @@ options:
     description: A file on the controller in which the pool's plan is kept, to commit to Git.
     type: path
   mode:
-    description: V(static) converges each GPU to one layout, for a scheduler to start the work on.
+    description:
+      - V(static) converges each GPU to one layout, for a scheduler to start the work on.
+      - V(run) runs the tasks, repartitioning as they finish. A task that has finished is never repeated unless it
+        changes, and one that has failed goes on failing the result. See also M(farfleet.node.batch).
     type: str
-    choices: [static]
+    choices: [static, run]
     default: static
+  wait:
+    description:
+      - With O(mode=run), return only when this host's tasks have ended. By default V(true), except in pull mode.
+      - Every host of the play's batch starts before any waits, however few the forks.
+    type: bool
+  partition:
+    description:
+      - The CPU partition from which tasks with C(cpus) get their cores, or V(false) for none.
+      - By default, the node's partition with the most CPUs near the workload's GPUs, if it has any.
+    type: raw
+  profile:
+    description: Measure tasks that have no C(seconds). This runs each of them once on every size.
+    type: bool
+    default: false
   algorithm:
     description: How timed plans are made. V(far) is the paper's algorithm, and V(best) improves on it.
     type: str
@@ -81,6 +98,13 @@ EXAMPLES = r"""
         - {name: embed, seconds: {1g: 300, 3g: 140, 7g: 90}}
         - {name: train, seconds: {3g: 410, 7g: 190}}
 
+- name: Start the nightly batch, and do not wait for it
+  farfleet.node.reconcile:
+    workload: workloads/nightly.yml
+    pool: batch_nodes
+    mode: run
+    wait: false
+
 - name: Give the GPUs back
   farfleet.node.reconcile:
     name: nightly
@@ -103,7 +127,21 @@ tasks:
       description: The MIG UUID, or a whole card's, for C(CUDA_VISIBLE_DEVICES). Null in check mode until it exists.
       type: str
     start: {description: "When it starts in the plan, in seconds. Tasks on one instance run in turn.", type: float}
-    end: {description: When it ends in the plan., type: float}
+    end: {description: When it ends in the plan. Both are null for one that began under an earlier plan., type: float}
+    status:
+      description: With O(mode=run), like the rest. C(queued), C(running), C(done), C(failed) or C(cancelled).
+      type: str
+    actual_start: {description: When its last attempt started., type: float}
+    actual_end: {description: When that ended., type: float}
+    attempts: {description: How often it has been started., type: int}
+    exit_code: {description: "Of its last attempt; negative for a signal.", type: int}
+    reason: {description: Why that attempt did not succeed., type: str}
+    cpus: {description: "The CPUs that it had to itself, such as C(4-7).", type: str}
+    log: {description: The path of its log on the node., type: str}
+batch:
+  description: This host's batch as M(farfleet.node.batch) describes it, less its tasks.
+  returned: when O(mode=run)
+  type: dict
 makespan:
   description: When the pool's last task ends, in seconds.
   returned: when O(state=present)

@@ -89,7 +89,7 @@ def test_tasks_get_the_uuids_of_real_devices(pool):
     returned = [
         task
         for host, result in pool.apply(plan).items()
-        for task in describe_share(plan.shares[host], result["gpus"])["tasks"]
+        for task in describe_share(plan.shares[host], result)["tasks"]
     ]
     assert names(returned) == names(tasks)
     assert all(pool.nodes[task["host"]].uuids(task["gpu"])[task["placement"]] == task["uuid"] for task in returned)
@@ -234,7 +234,7 @@ def test_a_card_without_mig_is_used_only_when_listed(tmp_path):
     assert [gpu["model"] for gpu in pool.plan(tasks).whole["gpus"]] == ["A30"]
     pool.devices = "all"
     plan = pool.plan(tasks)
-    returned = describe_share(plan.shares["a"], pool.apply(plan)["a"]["gpus"])["tasks"]
+    returned = describe_share(plan.shares["a"], pool.apply(plan)["a"])["tasks"]
     assert (returned[1]["placement"], returned[1]["uuid"]) == (None, pool.nodes["a"].gpu_uuid(1))
 
 

@@ -16,6 +16,7 @@ PARTS = {
     "container_runtime": "..runtime.concern",
     "mlu_cards": "..mlu.concern",
     "scheduler_config": "..schedulers.concern",
+    "batches": "..runner.handover",
 }
 
 

@@ -44,7 +44,7 @@ def resources(options: Mapping[str, Any], host: Host, policy: Policy) -> Sequenc
             raise claimed_twice(str(gpu), entry.where, "farfleet_reconcile.devices")
     warnings = [] if goals else ["No MIG-capable GPU of this node matches the declaration."]
     settings = replace(settings, mig_strategy=options.get("mig_strategy"), left_to_others=workload, warnings=warnings)
-    return _converging(host, policy, MIG_OWNER, goals, settings)
+    return _converging(host, policy, MIG_OWNER, goals, replace(settings, persist=options.get("persist", True)))
 
 
 def layout_resources(
@@ -88,7 +88,7 @@ def boot_resources(host: Host) -> Sequence[AnyResource]:
     """One for each GPU, so that a card that fails does not hold the others back."""
     return [
         Geometry(host, BOOT_POLICY, partial(_boot_goal, uuid), Settings(), owner=None, name=uuid)
-        for uuid in records.load(host)
+        for uuid in _booted(host)
     ]
 
 
@@ -98,10 +98,10 @@ def _converging(
     geometry = Geometry(host, policy, lambda _: goals, settings, owner=owner)
     return [
         geometry,
-        *_followers(host),
-        BootLayouts(host, owner, lambda: geometry.latest, goals, released=()),
+        *followers(host),
+        BootLayouts(host, owner, lambda: geometry.latest, goals, released=(), persist=settings.persist),
         PausedServices(host, settings.pause_services),
-        BootUnit(host, "mig", needed=bool(goals or records.load(host))),
+        BootUnit(host, "mig", needed=bool((goals and settings.persist) or set(_booted(host)).difference(goals))),
     ]
 
 
@@ -112,7 +112,7 @@ def _releasing(
     released = {uuid for uuid in owners if owners[uuid] == owner and (uuids is None or uuid in uuids)}
     closing: list[AnyResource] = [
         PausedServices(host, settings.pause_services),
-        BootUnit(host, "mig", needed=owners.keys() > released),
+        BootUnit(host, "mig", needed=not released.issuperset(_booted(host))),
     ]
     if not released:
         # This works on a node whose driver is gone too.
@@ -123,12 +123,16 @@ def _releasing(
         return {gpu.uuid: _stored_goal(own[gpu.uuid].found, gpu) for gpu in observed.snapshot.gpus if gpu.uuid in own}
 
     geometry = Geometry(host, policy, goals, settings, owner=None)
-    return [geometry, *_followers(host), BootLayouts(host, owner, lambda: geometry.latest, {}, released), *closing]
+    return [geometry, *followers(host), BootLayouts(host, owner, lambda: geometry.latest, {}, released), *closing]
 
 
-def _followers(host: Host) -> list[AnyResource]:
+def followers(host: Host) -> list[AnyResource]:
     """Return the files that list the node's devices."""
     return [*cdi.followers(host), *schedulers.followers(host)]
+
+
+def _booted(host: Host) -> list[str]:
+    return [uuid for uuid, record in records.load(host).items() if record.boot]
 
 
 def _boot_goal(uuid: str, observed: Observed) -> dict[str, Goal]:

@@ -33,7 +33,7 @@ def claim(gpu: Gpu, record: Record | None, owner: str) -> list[ClaimStep]:
         raise Refused(
             f"it belongs to {record.owner}, whose batch is running on it",
             where=str(gpu),
-            remedy="Let the batch finish, or end it with `state: absent`. Nothing was changed.",
+            remedy="Let the batch finish, or end it with `farfleet cancel`. Nothing was changed.",
         )
     return [
         ClaimStep(
@@ -57,7 +57,6 @@ class Remembered:
 @dataclass(frozen=True)
 class RecordStep(Step):
     uuid: str = ""
-    # None forgets the GPU.
     boot: StoredLayout | None = None
 
 
@@ -73,12 +72,15 @@ class BootLayouts(Resource[Remembered, RecordStep]):
         latest: Callable[[], Snapshot],
         goals: Mapping[str, Goal],
         released: Collection[str],
+        *,
+        persist: bool = True,
     ) -> None:
         self._host = host
         self._owner = owner
         self._latest = latest
         self._goals = goals
         self._released = released
+        self._persist = persist
         self._written: set[str] = set()
 
     def observe(self) -> Remembered:
@@ -89,7 +91,10 @@ class BootLayouts(Resource[Remembered, RecordStep]):
         steps = []
         for uuid, goal in self._goals.items():
             boot = StoredLayout(True, None) if goal.is_mode_only else StoredLayout.of(gpus[uuid])
-            if uuid not in observed.records or observed.records[uuid].boot != boot:
+            recorded = observed.records[uuid].boot if uuid in observed.records else None
+            if recorded and not self._persist:
+                steps.append(RecordStep("forget_layout", str(gpus[uuid]), "forget its layout for boot", uuid=uuid))
+            elif self._persist and recorded != boot:
                 summary = "record its layout for the next boot"
                 steps.append(RecordStep("record_layout", str(gpus[uuid]), summary, uuid=uuid, boot=boot))
         for uuid in (uuid for uuid, record in observed.records.items() if record.owner == self._owner):
@@ -104,7 +109,7 @@ class BootLayouts(Resource[Remembered, RecordStep]):
     def apply(self, step: RecordStep) -> None:
         self._written.add(step.uuid)
         record = records.load(self._host)[step.uuid]
-        records.update(self._host, {step.uuid: replace(record, boot=step.boot) if step.boot else None})
+        records.update(self._host, {step.uuid: None if step.action == "release" else replace(record, boot=step.boot)})
 
     def restore(self, observed: Remembered) -> None:
         # Whose a GPU is has been settled by then, according to whether its layout could be restored.

@@ -28,6 +28,8 @@ class Driver:
     version: str
     # UUIDs of what a container can be given: MIG devices, and GPUs with MIG off.
     devices: frozenset[str]
+    # UUIDs and indices of the GPUs with MIG on. Toolkits before 1.18 list these too.
+    parents: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,11 @@ class Specification:
         faults = [f"it is for driver {old}, not {driver.version}" for old in self.driver_versions - {driver.version}]
         missing_files = {path for path in self.values("hostPath") if not host.path(path).exists()}
         # Older toolkits name devices by index alone, which leaves only their number to compare.
-        indices = {name for name in self.values("name") if re.fullmatch(r"\d+(:\d+)?", name)}
+        indices = {name for name in self.values("name") if re.fullmatch(r"\d+(:\d+)?", name)} - driver.parents
         by_index_alone = not self.devices and len(indices) == len(driver.devices)
         for wording, names in (
             ("it lacks {}", frozenset() if by_index_alone else driver.devices - self.devices),
-            ("it lists {}, now gone", self.devices - driver.devices),
+            ("it lists {}, now gone", self.devices - driver.devices - driver.parents),
             ("it mounts {}, now gone", missing_files),
         ):
             if names:
@@ -178,4 +180,5 @@ def read_driver(host: Host) -> Driver | None:
     except nvml.NoDriver:
         return None
     devices = [device for gpu in snapshot.gpus for device in (gpu.devices if gpu.mig_enabled else [gpu])]
-    return Driver(snapshot.driver_version, frozenset(device.uuid for device in devices if device.uuid))
+    parents = frozenset(name for gpu in snapshot.gpus if gpu.mig_enabled for name in (gpu.uuid, str(gpu.index)))
+    return Driver(snapshot.driver_version, frozenset(device.uuid for device in devices if device.uuid), parents)

@@ -12,6 +12,7 @@ from ..mig.concern import layout_resources, release_resources
 from ..mig.model import Gpu, Partition
 from ..mig.selection import select
 from ..steps import Policy
+from ..store import STATE_DIR
 from . import shares
 from .member import previewed_by_mig
 from .shares import WHOLE, StoredShare
@@ -22,12 +23,20 @@ def resources(options: Mapping[str, Any], host: Host, policy: Policy) -> Sequenc
     if "release" in options:
         workload = options["release"]
         released = release_resources(host, policy, records.workload_owner(workload), pause_services=pause_services)
-        return [*released, StoredShare(host, workload, None)]
+        return [*_forgetting(host, workload), *released, StoredShare(host, workload, None)]
     share = options["share"] or next(reversed(shares.load(host)), None)
     if share is None:
         return []
     planned = {gpu["uuid"]: gpu for gpu in share["gpus"]}
-    layouts = {gpu.uuid: _goal(gpu, planned[gpu.uuid]) for gpu in select(nvml.observe(host), list(planned))}
+    gpus = select(nvml.observe(host), list(planned))
+    if share["static"]:
+        layouts = {gpu.uuid: _goal(gpu, planned[gpu.uuid]) for gpu in gpus}
+        before, after = _forgetting(host, share["workload"]), []
+    else:
+        from .timed import hand_over  # The runner is loaded only on nodes that have a batch.
+
+        layouts, batch = hand_over(options, host, share, gpus)
+        before, after = [], [batch]
     converging = layout_resources(
         host,
         policy,
@@ -37,7 +46,15 @@ def resources(options: Mapping[str, Any], host: Host, policy: Policy) -> Sequenc
         beside=[description.parse(gpu) for gpu in previewed_by_mig(options)],
         pause_services=pause_services,
     )
-    return [*converging, StoredShare(host, share["workload"], share)]
+    return [*before, *converging, StoredShare(host, share["workload"], share), *after]
+
+
+def _forgetting(host: Host, workload: str) -> list[AnyResource]:
+    if not host.path(f"{STATE_DIR}/batches").exists():
+        return []
+    from .timed import forgetting
+
+    return forgetting(host, workload)
 
 
 def _goal(gpu: Gpu, planned: Mapping[str, Any]) -> goals.Goal:

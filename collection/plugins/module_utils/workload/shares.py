@@ -26,7 +26,9 @@ def find(shares: Sequence[Share], workload: str) -> Share | None:
 
 
 def task_names(share: Share) -> list[str]:
-    return [task["name"] for gpu in share["gpus"] for instance in gpu["instances"] for task in instance["tasks"]]
+    """In a timed share, those that began under an earlier plan count too."""
+    earlier = [name for stamp in share["hosts"].values() for name in stamp.get("earlier", ())]
+    return earlier + [task["name"] for gpu in share["gpus"] for each in gpu["instances"] for task in each["tasks"]]
 
 
 class StoredShare(Resource[Optional[Share], Step]):

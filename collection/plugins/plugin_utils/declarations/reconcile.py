@@ -7,15 +7,21 @@ from typing import Any
 
 from ...module_utils.errors import FarfleetError, InvalidInput
 from .. import schemas
-from ..concerns import Context
+from ..concerns import Context, is_pulled
 from ..pool.workload import Workload
 from . import scheduler
 
-NODE_OPTIONS = ("devices", "pause_services")
+NODE_OPTIONS = ("devices", "pause_services", "partition")
 
 
 def is_absent(options: Mapping[str, Any]) -> bool:
     return bool(options.get("state") == "absent")
+
+
+def waits(options: Mapping[str, Any], context: Context) -> bool:
+    """A pull that waited would not see the commits made meanwhile."""
+    runs = options.get("mode") == "run" and not is_absent(options)
+    return runs and bool(options.get("wait", not is_pulled(context.variable)))
 
 
 def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetError]:
@@ -30,6 +36,15 @@ def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetErr
             where=context.locate(["pool"]),
             remedy=schemas.suggest(pool, ["all", *memberships]),
         )
+    partition, cpusets = options.get("partition"), context.variable("farfleet_cpusets")
+    if partition and cpusets is not None and not schemas.faults("cpusets", cpusets, context.locate):
+        declared = [each["name"] for each in cpusets.get("partitions", ())]
+        if partition not in declared:
+            yield InvalidInput(
+                f"farfleet_cpusets has no partition {partition!r}",
+                where=context.locate(["partition"]),
+                remedy=schemas.suggest(partition, declared),
+            )
 
 
 def node_options(options: Mapping[str, Any], context: Context) -> dict[str, Any]:

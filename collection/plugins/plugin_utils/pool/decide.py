@@ -21,16 +21,41 @@ class PoolPlan:
     shares: dict[str, Share]
     # The whole plan; None where it stands but some hosts' shares were not seen.
     whole: dict[str, Any] | None
+    # The hosts whose share may stand while a task in it has changed, as in a value of its `env`.
+    outdated: frozenset[str] = frozenset()
+
+
+def known_shares(
+    workload: Workload, hosts: Sequence[str], members: Sequence[Member], filed: Mapping[str, Any] | None
+) -> tuple[dict[str, Share], dict[str, Share]]:
+    """Return the pool's shares in the plan file, and those on its nodes. Those of the other mode do not count."""
+    in_file = stored.split(filed) if filed and filed["workload"] == workload.name else {}
+    in_file = {host: in_file[host] for host in hosts if host in in_file}
+    # A share that names another host came with a renamed or cloned node.
+    on_nodes = {each.host: each.share for each in members if each.share and each.host in each.share["hosts"]}
+
+    def of_this_mode(shares: Mapping[str, Share]) -> dict[str, Share]:
+        return {host: share for host, share in shares.items() if share["static"] == workload.options.static}
+
+    return of_this_mode(in_file), of_this_mode(on_nodes)
+
+
+def require_filed(workload: Workload, is_current: bool) -> None:
+    """A node that pulls sees no other, so if each planned for itself, each would take the same new tasks."""
+    if not is_current:
+        raise Refused(
+            "in pull mode a pool's shares come from its `plan` file, and that is missing or was made for other "
+            "tasks, settings or GPUs",
+            where=f"workload {workload.name}",
+            remedy="Run `farfleet plan -i INVENTORY --out FILE` and commit the file. Nothing was changed.",
+        )
 
 
 def plan_pool(
     workload: Workload, hosts: Sequence[str], members: Sequence[Member], filed: Mapping[str, Any] | None = None
 ) -> PoolPlan:
     """`hosts` is the pool, `members` those of it that were observed, and `filed` the plan file's content."""
-    in_file = stored.split(filed) if filed and filed["workload"] == workload.name else {}
-    in_file = {host: in_file[host] for host in hosts if host in in_file}
-    # A share that names another host came with a renamed or cloned node.
-    on_nodes = {each.host: each.share for each in members if each.share and each.host in each.share["hosts"]}
+    in_file, on_nodes = known_shares(workload, hosts, members, filed)
     basis = workload.basis(hosts)
 
     def stamp(member: Member, share: Share | None) -> dict[str, str]:
@@ -43,13 +68,14 @@ def plan_pool(
         )
         complete = len(shares) == len(hosts)
         if current and _belong_together(shares, workload, complete=complete):
-            standing = {each.host: _held_or(each, shares[each.host]) for each in members}
+            standing = {each.host: held_or(each, shares[each.host]) for each in members}
             return PoolPlan(standing, stored.join(shares) if complete else None)
+        require_filed(workload, not workload.pulled or len(hosts) == 1)
 
     previous = {**in_file, **on_nodes}
     stamps = {member.host: stamp(member, previous.get(member.host)) for member in members}
     inputs = stored.digest([basis, stamps])
-    kept = _shares_of_unobserved(workload, hosts, members, in_file, on_nodes)
+    kept = shares_of_unobserved(workload, hosts, members, in_file, on_nodes)
     # Hosts that a rollout reached before it was interrupted, or in an earlier batch, are not changed again.
     reached = {host: share for host, share in on_nodes.items() if share["inputs"] == inputs}
     if any(each.gpus for each in members if each.host not in reached) and _belong_together(kept | reached, workload):
@@ -64,10 +90,10 @@ def plan_pool(
         member.host: stamp(member, planned[member.host]) for member in free
     }
     planned = stored.split(plan)
-    return PoolPlan({each.host: _held_or(each, planned[each.host]) for each in members}, stored.join(planned))
+    return PoolPlan({each.host: held_or(each, planned[each.host]) for each in members}, stored.join(planned))
 
 
-def _held_or(member: Member, share: Share) -> Share:
+def held_or(member: Member, share: Share) -> Share:
     """Figures about the rest of the pool are no reason to change a node."""
     held = member.share
     return held if held and all(held[key] == share[key] for key in ("inputs", "hosts", "gpus")) else share
@@ -99,7 +125,7 @@ def _belong_together(shares: Mapping[str, Share], workload: Workload, *, complet
     return not complete or set(placed) == {task.name for task in workload.tasks}
 
 
-def _shares_of_unobserved(
+def shares_of_unobserved(
     workload: Workload,
     hosts: Sequence[str],
     members: Sequence[Member],

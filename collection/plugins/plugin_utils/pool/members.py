@@ -4,17 +4,48 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from ...module_utils.errors import InvalidInput
 from ...module_utils.mig import description, names, records
-from ...module_utils.mig.model import Gpu, Placement
+from ...module_utils.mig.model import Gpu, GpuModel, Placement
+from ...module_utils.runner.progress import DONE, Place
+from ...module_utils.runner.specs import masked, profiling_name
 from ...module_utils.workload import shares
 from ...module_utils.workload.shares import Share
 from ..manifest import WHOLE
-from ..planner.inputs import PoolGpu, Standing
+from ..planner.inputs import Delays, PoolGpu, Standing
 from ..planner.plan import GpuPlan
+
+
+class KnownTask(NamedTuple):
+    status: str
+    content: str
+    spec: str
+    place: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class MemberBatch:
+    """What a node's journal says of a workload."""
+
+    tasks: Mapping[str, KnownTask] = field(default_factory=dict)
+    # Each one's place, the seconds that it has run, and those that it was planned to.
+    running: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    made: tuple[Place, ...] = ()
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any]) -> MemberBatch:
+        tasks = {name: KnownTask(*known) for name, known in fields["tasks"].items()}
+        return cls(tasks, fields["running"], tuple(Place(*place) for place in fields["made"]))
+
+    @property
+    def begun(self) -> list[str]:
+        return [name for name, known in self.tasks.items() if known.status == DONE or name in self.running]
+
+    def place(self, name: str) -> list[Any]:
+        return list(self.running[name]["place"] if name in self.running else self.tasks[name].place)
 
 
 @dataclass(frozen=True)
@@ -30,16 +61,23 @@ class Member:
     # Whether work that is in the way will be drained.
     drains: bool
     share: Share | None
+    # The rest is known only where tasks are run or profiled.
+    batch: MemberBatch = field(default_factory=MemberBatch)
+    # What the node's fingerprints are made with.
+    key: str = field(default="", repr=False)
+    timings: Mapping[str, Any] = field(default_factory=lambda: {"tasks": {}, "delays": {}})
+    held: frozenset[str] = frozenset()
+    task_cores: int | None = None
 
     @classmethod
-    def parse(cls, host: str, observed: Mapping[str, Any], workload: str) -> Member:
-        """`observed` is the node's answer, with the host's `strategy` and `drains` added."""
-        own = records.workload_owner(workload)
+    def parse(cls, host: str, observed: Mapping[str, Any], workload: str, nonce: str = "") -> Member:
+        """`observed` is the node's answer to a request with `nonce`, with the host's `strategy` and `drains` added."""
+        own = (None, *map(records.workload_owner, (workload, profiling_name(workload))))
         chosen = observed["selected"]
         if chosen is None:
-            chosen = [gpu["uuid"] for gpu in observed["gpus"] if gpu["mig_capable"] and gpu["owner"] in (None, own)]
+            chosen = [gpu["uuid"] for gpu in observed["gpus"] if gpu["mig_capable"] and gpu["owner"] in own]
         gpus = [description.parse(gpu) for gpu in observed["gpus"]]
-        return cls(
+        member = cls(
             host,
             tuple(gpu for gpu in gpus if gpu.uuid in chosen),
             tuple(gpu for gpu in gpus if gpu.uuid not in chosen and gpu.mig_capable),
@@ -48,10 +86,21 @@ class Member:
             observed["drains"],
             shares.find(observed["shares"], workload),
         )
+        if "masked_key" not in observed:
+            return member
+        batch = observed["batches"].get(workload)
+        return replace(
+            member,
+            batch=MemberBatch.parse(batch) if batch else MemberBatch(),
+            key=masked(observed["masked_key"], nonce, observed["salt"]),
+            timings=observed["timings"],
+            held=frozenset(observed["held"]),
+            task_cores=observed["task_cores"],
+        )
 
     def pool_gpus(self, previous: Share | None, *, avoid_work: bool = True) -> list[PoolGpu]:
         """What stands is what the previous plan declared, so that drift does not sway the next plan."""
-        planned = {gpu["uuid"]: GpuPlan.from_json(gpu) for gpu in previous["gpus"]} if previous else {}
+        planned = {gpu["uuid"]: GpuPlan.from_json(gpu) for gpu in (previous["gpus"] if previous else ())}
         strategy, single_profile = self._strategy()
         return [
             PoolGpu(
@@ -61,6 +110,7 @@ class Member:
                 uuid=gpu.uuid,
                 cores=self.cores,
                 standing=_standing(gpu, planned.get(gpu.uuid), avoid_work and not self.drains),
+                delays={name: Delays(*pair) for name, pair in self.timings["delays"].get(gpu.model.key, {}).items()},
                 strategy=strategy,
                 single_profile=single_profile,
             )
@@ -92,7 +142,7 @@ def _standing(gpu: Gpu, planned: GpuPlan | None, avoid_work: bool) -> tuple[Stan
         inherited = [(instance.placement, True) for instance in gpu.instances]
     else:
         layout = [instance for instance in planned.layout if instance.profile != WHOLE]
-        inherited = [(_placement(gpu, str(instance)), math.isinf(instance.ready_at)) for instance in layout]
+        inherited = [(placement_of(gpu.model, str(instance)), math.isinf(instance.ready_at)) for instance in layout]
     standing = []
     for placement, foreign in inherited:
         instance = found.get(placement.identity) if foreign else None
@@ -108,8 +158,8 @@ def _standing(gpu: Gpu, planned: GpuPlan | None, avoid_work: bool) -> tuple[Stan
     return tuple(standing)
 
 
-def _placement(gpu: Gpu, text: str) -> Placement:
-    return names.parse_placement(gpu.model, text)[0]
+def placement_of(model: GpuModel, text: str) -> Placement:
+    return names.parse_placement(model, text)[0]
 
 
 def _whole(placement: Placement) -> list[int]:

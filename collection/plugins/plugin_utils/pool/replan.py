@@ -11,6 +11,7 @@ from ...module_utils.workload.shares import Share, task_names
 from ..manifest import Task
 from ..planner.inputs import PoolGpu
 from ..planner.plan import GpuPlan, Makespans, Plan
+from .measured import with_times
 from .members import Member
 from .workload import Workload
 
@@ -21,8 +22,8 @@ def replan(
     """Place on `members` the tasks that the `kept` shares do not hold."""
     taken = {name for share in kept.values() for name in task_names(share)}
 
-    tasks = [task for task in workload.tasks if task.name not in taken]
     members = sorted(members, key=lambda member: member.host)
+    tasks = with_times(workload, members, [task for task in workload.tasks if task.name not in taken])
     gpus = [gpu for member in members for gpu in member.pool_gpus(previous.get(member.host))]
     try:
         plan = _least_disturbing(workload, tasks, gpus)

@@ -8,10 +8,30 @@ from typing import Any
 from ...module_utils.workload.shares import WHOLE, Share
 
 
-def describe_share(share: Share, gpus: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """`gpus` are the node's, as it reported them; in a preview, a device yet to be made has no UUID."""
+def describe_share(share: Share, result: Mapping[str, Any]) -> dict[str, Any]:
+    """`result` is the node's; in a preview, a device yet to be made has no UUID."""
+    described = {
+        "workload": share["workload"],
+        "plan_hash": share["inputs"],
+        "makespan": share["makespan"],
+        "lower_bound": share["lower_bound"],
+        "makespans": share["makespans"],
+    }
+    if share["static"]:
+        return {**described, "tasks": _static_tasks(share, result["gpus"])}
+    return described | describe_batch(result["batch"], *share["hosts"])
+
+
+def describe_batch(batch: Mapping[str, Any], host: str) -> dict[str, Any]:
+    return {
+        "batch": {key: value for key, value in batch.items() if key != "tasks"},
+        "tasks": [{**task, "host": host} for task in batch["tasks"]],
+    }
+
+
+def _static_tasks(share: Share, gpus: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     by_uuid = {gpu["uuid"]: gpu for gpu in gpus}
-    tasks = [
+    return [
         {
             **run,
             "host": planned["node"],
@@ -24,14 +44,6 @@ def describe_share(share: Share, gpus: Sequence[Mapping[str, Any]]) -> dict[str,
         for instance in planned["instances"]
         for run in instance["tasks"]
     ]
-    return {
-        "workload": share["workload"],
-        "plan_hash": share["inputs"],
-        "makespan": share["makespan"],
-        "lower_bound": share["lower_bound"],
-        "makespans": share["makespans"],
-        "tasks": tasks,
-    }
 
 
 def _device_uuid(gpu: Mapping[str, Any], planned: Mapping[str, Any]) -> str | None:

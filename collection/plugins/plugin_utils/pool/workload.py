@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...module_utils.errors import InvalidInput
+from ...module_utils.runner.specs import Spec
 from ..documents import Document
 from ..manifest import Manifest, Task, parse_manifest, read_manifest
 from ..planner.inputs import Options
+from ..schemas import require_none
 from .stored import digest
 
-SHARED_OPTIONS = ("workload", "name", "pool", "plan", "mode", "algorithm", "effort", "min_gain", "state")
+SHARED_OPTIONS = ("workload", "name", "pool", "plan", "mode", "algorithm", "effort", "min_gain", "profile", "state")
 DEFAULT_MIN_GAIN = 0.05
 
 
@@ -22,6 +25,11 @@ class Workload:
     tasks: tuple[Task, ...]
     options: Options
     min_gain: float = DEFAULT_MIN_GAIN
+    # Whether tasks that have no times may be run to measure them, and whether this run has done that.
+    profile: bool = False
+    has_profiled: bool = False
+    # Each node runs the playbook for itself.
+    pulled: bool = False
 
     @classmethod
     def load(
@@ -29,6 +37,8 @@ class Workload:
         declaration: Mapping[str, Any],
         find_file: Callable[[str], Path],
         read: Callable[[Path], Manifest] = read_manifest,
+        *,
+        pulled: bool = False,
     ) -> Workload:
         source = declaration["workload"]
         if isinstance(source, str):
@@ -41,15 +51,50 @@ class Workload:
             effort=float(declaration.get("effort", 1)),
         )
         name = declaration.get("name") or manifest.name or fallback_name
-        return cls(name, manifest.tasks, options, declaration.get("min_gain", DEFAULT_MIN_GAIN))
+        min_gain, profile = declaration.get("min_gain", DEFAULT_MIN_GAIN), declaration.get("profile", False)
+        workload = cls(name, manifest.tasks, options, min_gain, profile, pulled=pulled)
+        if declaration.get("state") != "absent":
+            require_none(unrunnable(list(filter(workload.executes, workload.tasks)), needs_user=pulled))
+        return workload
+
+    def executes(self, task: Task) -> bool:
+        return not self.options.static or (self.profile and not any(task.seconds.values()))
 
     def basis(self, hosts: Sequence[str]) -> str:
         """Hash all that a plan depends on but the hardware. The order of tasks and hosts does not count."""
-        tasks = {task.name: [task.seconds, task.memory_gb, task.cpus] for task in self.tasks}
+        tasks = {task.name: task_basis(task, runs=self.executes(task)) for task in self.tasks}
         options = self.options
         return digest([self.name, tasks, options.static, options.algorithm, options.effort, sorted(hosts)])
 
 
+def task_basis(task: Task, *, runs: bool) -> list[Any]:
+    """No value of `env` is part of it, as its digest is kept in Git."""
+    content = [task.command, task.image, task.capabilities, task.dir, sorted(task.env), task.user]
+    return [task.seconds, task.memory_gb, task.cpus, *([content, task.timeout, task.retries] if runs else [])]
+
+
+def spec_of(task: Task) -> Spec:
+    content = task.command, task.image, task.capabilities, task.dir, task.env, task.user
+    return Spec(*content, timeout=task.timeout, retries=task.retries, cpus=task.cpus)
+
+
+def unrunnable(tasks: Sequence[Task], *, needs_user: bool = False) -> Iterator[InvalidInput]:
+    for task in tasks:
+        if not task.command and not task.image:
+            cause, remedy = "has nothing to run", "Give it a `command` or an `image`."
+        elif needs_user and not task.user:
+            cause, remedy = "names no `user`", "Nobody logs in for a run in pull mode, so say who runs it."
+        else:
+            continue
+        yield InvalidInput(f"task {task.name!r} {cause}", where=task.where(), remedy=remedy)
+
+
 def shared_key(declaration: Mapping[str, Any]) -> str:
     """Return a value that is equal for hosts that ask the same of their pool."""
-    return digest([declaration.get(option) for option in SHARED_OPTIONS])
+    return digest([_without_env(declaration.get(option)) for option in SHARED_OPTIONS])
+
+
+def _without_env(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_env(item) for key, item in value.items() if key != "env"}
+    return list(map(_without_env, value)) if isinstance(value, list) else value

@@ -87,7 +87,7 @@ class Rollout:
         standings, faults = [], []
         for survey in surveys:
             try:
-                standings.append(self._standing(self._with_labels(survey)))
+                standings.append(self.standing(self.with_labels(survey)))
             except FarfleetError as error:
                 faults.append(error)
         if faults:
@@ -109,7 +109,7 @@ class Rollout:
             "warnings": self.warnings,
         }
 
-    def _with_labels(self, survey: Survey) -> Survey:
+    def with_labels(self, survey: Survey) -> Survey:
         wanted = survey.labels
         if not (wanted and wanted.cluster):
             return survey
@@ -118,7 +118,7 @@ class Rollout:
         policy = Policy(survey.allow | survey.labels_allow)
         return survey.with_preview("labels", converge([resource], policy, check_mode=True))
 
-    def _standing(self, survey: Survey) -> Standing:
+    def standing(self, survey: Survey) -> Standing:
         scheduler = survey.scheduler
         if scheduler is None:
             return Standing(survey)

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ...module_utils.steps import Disruption, OptIn
-from ..concerns import CONCERNS, Context, policy_options
+from ..concerns import CONCERNS, Context, is_pulled, policy_options
 from ..declarations import scheduler as scheduler_declaration
 from ..declarations.labels import Labels
 from ..declarations.scheduler import COMMAND_KEYS, Scheduler
@@ -34,7 +34,8 @@ def membership(context: Context) -> dict[str, Any]:
         # This ends up in a task's result, and a command's arguments may hold a token.
         options = context.variable(CONCERNS["scheduler"].variable)
         found["scheduler"] = options | {key: options[key][:1] for key in COMMAND_KEYS if key in options}
-        found["cluster"] = asdict(scheduler_declaration.cluster_for({}, context)) if scheduler.is_kubernetes else None
+        has_cluster = scheduler.is_kubernetes and not is_pulled(context.variable)
+        found["cluster"] = asdict(scheduler_declaration.cluster_for({}, context)) if has_cluster else None
     if labels is not None:
         found["labels"] = asdict(Labels.parse(labels, context))
         found["labels_allow"] = labels.get("allow", [])

@@ -1,18 +1,20 @@
-"""Stands in for systemd-run: starts a command that outlives its caller."""
+"""Stands in for systemd-run: starts a command that outlives its caller, or, for a scope, becomes the command."""
 
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
-from .. import systemd
+from .. import os
+import systemd
 
 
 def main(argv: list[str], root: Path) -> int:
     parser = argparse.ArgumentParser(prog="systemd-run")
     parser.add_argument("command", nargs="+")
-    for flag in ("--quiet", "--collect", "--no-block"):
+    for flag in ("--quiet", "--collect", "--no-block", "--scope"):
         parser.add_argument(flag, action="store_true")
     for option in ("--description", "--unit", "--slice", "--property", "--setenv"):
         parser.add_argument(option, action="append", default=[])
@@ -20,6 +22,8 @@ def main(argv: list[str], root: Path) -> int:
     if systemd.take_fault(root, "run", ""):
         print("Failed to start transient service unit.", file=sys.stderr)
         return 1
+    if options.scope:
+        os.execvp(options.command[0], options.command)
     environment = dict(setting.split("=", 1) for setting in options.setenv)
     systemd.spawn(root, [word.replace("$$", "$") for word in options.command], environment)
     return 0

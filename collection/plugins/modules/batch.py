@@ -1,0 +1,83 @@
+DOCUMENTATION = r"""
+module: batch
+short_description: Follow, resume, cancel or retry a node's batches
+description:
+  - A batch is a node's share of a workload that M(farfleet.node.reconcile) runs with C(mode=run).
+  - A node that has no such batch or task is left as it is, so the module can be run on a whole pool.
+options:
+  action:
+    description: What to do.
+    type: str
+    choices:
+      status: Only report.
+      start: Give a batch that has work a runner.
+      wait: Return when the batches have ended, and fail if a task failed or was cancelled.
+      cancel: End queued and running tasks, with all of their processes. They stay cancelled.
+      retry: Queue failed and cancelled tasks again.
+    default: status
+  name:
+    description: The workload. By default, every one on the node.
+    type: str
+  tasks:
+    description: The tasks to cancel or retry. By default, all.
+    type: list
+    elements: str
+  charts:
+    description: Also return the plan and what happened, instance by instance.
+    type: bool
+    default: false
+  lock_timeout:
+    description: Seconds to wait for another farfleet run on the node to finish.
+    type: float
+    default: 30
+attributes:
+  check_mode:
+    description: Tells whether anything would be started, cancelled or retried, and does not wait.
+    support: full
+  diff_mode:
+    description: There is no diff.
+    support: none
+  idempotent:
+    description: Except for V(retry), which runs a task again each time that it has failed.
+    support: partial
+author:
+  - The farfleet maintainers
+"""
+
+EXAMPLES = r"""
+- name: Wait for the nightly batch
+  farfleet.node.batch:
+    name: nightly
+    action: wait
+
+- name: Give up on one task
+  farfleet.node.batch:
+    action: cancel
+    tasks: [finetune]
+"""
+
+RETURN = r"""
+affected:
+  description: The tasks that were cancelled or queued again.
+  returned: success
+  type: list
+  elements: str
+batches:
+  description: The node's batches. Times are seconds since work on the latest plan began.
+  returned: success
+  type: list
+  elements: dict
+  contains:
+    workload: {description: The workload's name., type: str}
+    state: {description: "C(running), C(finished), or C(stalled) if it has work and no runner.", type: str}
+    counts: {description: "How many tasks are C(queued), C(running), C(done), C(failed) and C(cancelled).", type: dict}
+    planned_seconds: {description: When this node's last task ends in the plan., type: float}
+    actual_seconds: {description: "When it did end, or the time so far.", type: float}
+    problems: {description: What went wrong with instances., type: list, elements: str}
+    tasks:
+      description: The tasks, as M(farfleet.node.reconcile) returns them with C(mode=run).
+      type: list
+      elements: dict
+    planned: {description: "With O(charts), the node's GPUs as they are in a plan's JSON.", type: list, elements: dict}
+    actual: {description: "With O(charts), what happened, in the same form.", type: list, elements: dict}
+"""

@@ -1,0 +1,32 @@
+"""Options that the commands for batches share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+FILE = click.Path(dir_okay=False, path_type=Path)
+TASK_FILE = click.Path(readable=False, path_type=Path)
+
+gantt = click.option("--gantt", type=FILE, help="Write planned against actual to this .svg or .png file.")
+
+
+def choosing_batches(command: Command) -> Command:
+    command = click.option("--limit", metavar="PATTERN", help="Only these hosts of the inventory.")(command)
+    command = click.option("-i", "--inventory", multiple=True, help="Ask its hosts, not this machine.")(command)
+    return click.option("--workload", metavar="NAME", help="Only this workload.")(command)
+
+
+def using_gpu(command: Command) -> Command:
+    command = click.option("--step", is_flag=True, help="Wait for Enter between stages.")(command)
+    command = click.option(
+        "--allow",
+        multiple=True,
+        type=click.Choice(["takeover", "gpu_reset"]),
+        help="Borrow a GPU that has an owner, or reset one whose MIG mode stays pending.",
+    )(command)
+    return click.option("--no-mig", is_flag=True, help="Use the whole card, and change nothing on it.")(command)

@@ -1,0 +1,16 @@
+"""`farfleet cancel`."""
+
+from __future__ import annotations
+
+import click
+
+from ..running import nodes
+from . import _batches
+
+
+@click.command("cancel")
+@click.argument("tasks", nargs=-1)
+@_batches.choosing_batches
+def command(tasks: tuple[str, ...], workload: str | None, inventory: tuple[str, ...], limit: str) -> None:
+    """End queued and running TASKS, by default all, with every process of theirs."""
+    nodes.change("cancel", "Cancelled", tasks, workload, inventory, limit)

@@ -1,0 +1,93 @@
+"""`farfleet profile`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.plugin_utils.profiling import sizes_to_try
+from ansible_collections.farfleet.node.plugins.plugin_utils.schemas import require_none
+
+from ..charts.labels import some
+from ..running.narration import Narrator
+from ..running.session import Session
+from ..running.taskfile import read_task_file
+from ..running.writeback import Times, write_times
+from . import _batches
+
+
+@click.command("profile")
+@click.argument("gpu")
+@click.argument("taskfile", type=_batches.TASK_FILE, required=False)
+@_batches.using_gpu
+@click.option("--again", is_flag=True, help="Measure what is cached too.")
+@click.option("--write", is_flag=True, help="Write the times into the manifest, keeping its comments.")
+@click.option("--out", type=_batches.FILE, help="Write a manifest with the times to this file instead.")
+@click.option("--json", "as_json", is_flag=True, help="Print the times as JSON.")
+def command(
+    gpu: str,
+    taskfile: Path | None,
+    no_mig: bool,
+    allow: tuple[str, ...],
+    step: bool,
+    again: bool,
+    write: bool,
+    out: Path | None,
+    as_json: bool,
+) -> None:
+    """Measure how long GPU takes to create and destroy instances, and each task of TASKFILE on each size.
+
+    This runs every task once on every size. Results are cached by the task's content and the GPU's model.
+    """
+    if (write and out) or ((write or out) and not taskfile):
+        raise click.UsageError("Give TASKFILE, and either --write or --out.")
+    session = Session(gpu, Narrator(to_stderr=True), no_mig=no_mig, allow=allow, step=step)
+    source = read_task_file(taskfile, session.login) if taskfile else None
+    tasks, specs = (source.tasks, source.specs) if source else ((), {})
+    if source and not source.is_manifest and (write or (out and out.resolve() == source.path.resolve())):
+        raise InvalidInput("this format has no place for times", where=str(taskfile), remedy="Use --out FILE.yml.")
+    if session.is_whole and not source:
+        raise click.UsageError("A whole card has no instances to time, so give TASKFILE.")
+    require_none(
+        InvalidInput(f"task {task.name!r} needs more memory than {session.gpu} has", where=task.where())
+        for task in tasks
+        if not sizes_to_try(task, session.model)
+    )
+    with session.holding_gpu():
+        session.profile(tasks, specs, again=again, every_size=True)
+    cached, delays = session.measured(tasks, specs), {} if session.is_whole else session.delays()
+    times = {
+        task.name: {size: cached[task.name].get(name) for name, size in sizes_to_try(task, session.model).items()}
+        for task in tasks
+    }
+    if as_json:
+        instances = {name: {"create": create, "destroy": destroy} for name, (create, destroy) in delays.items()}
+        click.echo(json.dumps({"version": 1, "model": session.model.key, "instances": instances, "tasks": times}))
+    else:
+        _show(delays, times)
+    if source and (write or out):
+        write_times(source, session.model.key, times, out or source.path)
+    if broken := [name for name, sizes in times.items() if not any(sizes.values())]:
+        raise FarfleetError(f"no size was usable for {some(broken, 10)}", remedy="See the logs named above.")
+
+
+def _show(delays: Mapping[str, Sequence[float]], times: Times) -> None:
+    def table(first: str, *rest: str) -> Table:
+        return Table(Column(first, overflow="fold"), *(Column(each, justify="right") for each in rest), box=None)
+
+    instances = table("Instance", "Create (s)", "Destroy (s)")
+    for name, pair in delays.items():
+        instances.add_row(name, *(f"{each:.3f}" for each in pair))
+    sizes = sorted({size for each in times.values() for size in each})
+    tasks = table("Task", *(f"{size} (s)" for size in sizes))
+    for name, each in times.items():
+        cells = ("" if size not in each else f"{each[size]:.3f}" if each[size] else "unusable" for size in sizes)
+        tasks.add_row(Text(name), *cells)
+    Console().print(*(each for each in (instances, tasks) if each.row_count))

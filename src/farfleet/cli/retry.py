@@ -1,0 +1,16 @@
+"""`farfleet retry`."""
+
+from __future__ import annotations
+
+import click
+
+from ..running import nodes
+from . import _batches
+
+
+@click.command("retry")
+@click.argument("tasks", nargs=-1)
+@_batches.choosing_batches
+def command(tasks: tuple[str, ...], workload: str | None, inventory: tuple[str, ...], limit: str) -> None:
+    """Queue a workload's failed and cancelled TASKS again, by default all, and return at once."""
+    nodes.change("retry", "Queued", tasks, workload, inventory, limit)

@@ -1,0 +1,114 @@
+"""`farfleet run`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError
+from ansible_collections.farfleet.node.plugins.module_utils.runner import report
+from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import WHOLE, Task
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import OFFLINE
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Options
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.plan import GpuPlan, PlannedInstance, Run
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import misfits, resolve_sizes, times_on
+from ansible_collections.farfleet.node.plugins.plugin_utils.schemas import require_none
+
+from ..charts.gantt import chart_format
+from ..charts.labels import counted, seconds
+from ..charts.progress import planning_progress
+from ..charts.report import plan_report
+from ..charts.tree import instance_tree
+from ..running import views
+from ..running.narration import Narrator
+from ..running.session import Session
+from ..running.taskfile import TaskFile, read_task_file
+from . import _batches
+
+
+@click.command("run")
+@click.argument("gpu")
+@click.argument("taskfile", type=_batches.TASK_FILE)
+@_batches.using_gpu
+@_batches.gantt
+def command(gpu: str, taskfile: Path, no_mig: bool, allow: tuple[str, ...], step: bool, gantt: Path | None) -> None:
+    """Run the tasks in TASKFILE on this machine's GPU, repartitioning it as they finish.
+
+    GPU is an index, a UUID or a PCI address. TASKFILE is a manifest, or has a line `name directory script` for
+    each task. Tasks with no times are profiled first, which runs them once on every size. Each task's output is
+    added to logs-YEAR-MONTH-DAY/NAME.log. The GPU is left as it was found, also after Ctrl-C.
+    """
+    if gantt:
+        chart_format(gantt)
+    session = Session(gpu, Narrator(), no_mig=no_mig, allow=allow, step=step)
+    source = read_task_file(taskfile, session.login)
+    if not session.is_whole:
+        require_none(misfits([_assumed(task) for task in source.tasks], [session.pool_gpu()]))
+    with session.holding_gpu():
+        tasks = _timed(session, source)
+        if not tasks:
+            raise FarfleetError("no task ran on any size", where=str(taskfile), remedy="See their logs.")
+        planned = _in_turn(session, tasks) if session.is_whole else _plan(session, tasks)
+        session.run(planned.to_json(), {task.name: source.specs[task.name] for task in tasks})
+    batch = report.describe(session.batch, charts=True)
+    Console().print(views.batch_report(batch))
+    if gantt:
+        views.write_chart([batch], gantt)
+    if unsuccessful := len(source.tasks) - batch["counts"]["done"]:
+        raise FarfleetError(f"{unsuccessful} of {counted(len(source.tasks), 'task')} did not succeed")
+
+
+def _is_timed(task: Task) -> bool:
+    return any(task.seconds.values())
+
+
+def _assumed(task: Task) -> Task:
+    """Lets a task that is too large for the GPU be refused before anything is profiled."""
+    return task if _is_timed(task) else replace(task, seconds={"": {WHOLE: 1.0}})
+
+
+def _timed(session: Session, source: TaskFile) -> list[Task]:
+    """On a whole card the order makes no difference, so nothing is run just to time it."""
+    untimed = [task for task in source.tasks if not _is_timed(task)]
+    if not session.is_whole:
+        session.profile(untimed, source.specs)
+    times, tasks = session.times(untimed, source.specs), []
+    for task in source.tasks:
+        if _is_timed(task) or times[task.name] or session.is_whole:
+            tasks.append(task if _is_timed(task) else replace(task, seconds={session.model.key: times[task.name]}))
+        else:
+            session.narrator.error(f"Task {task.name} failed on every size, and is left out")
+    return tasks
+
+
+def _plan(session: Session, tasks: Sequence[Task]) -> GpuPlan:
+    session.pause("plan")
+    with session.interruptible(), planning_progress() as progress:
+        from ansible_collections.farfleet.node.plugins.plugin_utils.planner.planning import make_plan
+
+        plan = make_plan(tasks, [replace(session.pool_gpu(), node=OFFLINE)], Options(progress=progress))
+        Console().print(plan_report(plan))
+    return plan.gpus[0]
+
+
+def _in_turn(session: Session, tasks: Sequence[Task]) -> GpuPlan:
+    def duration(task: Task) -> float:
+        times = times_on(task, session.gpu.model)
+        size = resolve_sizes(times, 0, session.gpu.model, whole=True).get(WHOLE)
+        return times[size] if size else 0.0
+
+    durations = list(map(duration, tasks))
+    ends = list(accumulate(durations if all(durations) else [0.0] * len(tasks), initial=0.0))
+    runs = tuple(map(Run, (task.name for task in tasks), ends, ends[1:]))
+    whole = PlannedInstance(WHOLE, 0, 1, None, 0.0, None, None, runs)
+    planned = GpuPlan(OFFLINE, session.gpu.index, session.model.key, session.gpu.uuid, 1, (whole,))
+    if planned.end:
+        Console().print(instance_tree(planned))
+    makespan = f"makespan {seconds(planned.end)}" if planned.end else "their times, and so the makespan, are not known"
+    click.echo(f"{counted(len(tasks), 'task')} in turn on the whole of {session.gpu}: {makespan}")
+    return planned

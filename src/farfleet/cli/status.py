@@ -1,0 +1,35 @@
+"""`farfleet status`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from ..charts.gantt import chart_format
+from ..running import nodes, views
+from . import _batches
+
+
+@click.command("status")
+@_batches.choosing_batches
+@click.option("--json", "as_json", is_flag=True, help="Print every task as JSON.")
+@_batches.gantt
+def command(workload: str | None, inventory: tuple[str, ...], limit: str, as_json: bool, gantt: Path | None) -> None:
+    """Show how far batches have got, planned against actual. Changes nothing."""
+    if gantt:
+        chart_format(gantt)
+    answers = nodes.ask({"action": "status", "name": workload, "charts": True}, inventory, limit)
+    if as_json:
+        batches = [{"host": host or None, **batch} for host, batch in answers.batches]
+        click.echo(json.dumps({"version": 1, "batches": batches, "errors": answers.errors}))
+    else:
+        for host, batch in answers.batches:
+            Console().print(views.batch_report(batch, host), "")
+    if not answers.batches:
+        click.echo("No batch was found.", err=True)
+    elif gantt:
+        views.write_chart([batch for _, batch in answers.batches], gantt)
+    answers.require_all()

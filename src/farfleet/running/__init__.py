@@ -1,0 +1,1 @@
+"""Runs, measures and follows tasks from the command line."""

@@ -1,0 +1,83 @@
+"""Asks about batches, here or across an inventory."""
+
+from __future__ import annotations
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.host import Host
+from ansible_collections.farfleet.node.plugins.module_utils.runner import requests
+from ansible_collections.farfleet.node.plugins.module_utils.runner.batch import batches
+from ansible_collections.farfleet.node.plugins.module_utils.steps import Policy
+from ansible_collections.farfleet.node.plugins.plugin_utils.schemas import require_none, suggest
+
+from ..charts.labels import counted, some
+from ..inventory import run_module
+from .stores import own_store
+
+HERE = ""
+
+
+@dataclass(frozen=True)
+class Answers:
+    # Both by host.
+    results: dict[str, dict[str, Any]]
+    errors: dict[str, str]
+
+    @property
+    def batches(self) -> list[tuple[str, dict[str, Any]]]:
+        return [(host, batch) for host, result in self.results.items() for batch in result["batches"]]
+
+    def require_all(self) -> None:
+        require_none(FarfleetError(message, where=host) for host, message in self.errors.items())
+
+
+def ask(options: Mapping[str, Any], inventory: Sequence[str], limit: str | None) -> Answers:
+    if limit and not inventory:
+        raise click.UsageError("--limit needs -i.")
+    given = {key: value for key, value in options.items() if value}
+    if not inventory:
+        host, store = Host.local(read_only=options["action"] == "status"), own_store()
+        found = batches(host) + (batches(host, store) if store.root != host.root else [])
+        return Answers({HERE: requests.act(found, given, Policy())}, {})
+    outcomes = sorted(run_module("batch", _literal(given), inventory, limit).items())
+    return Answers(
+        {host: each.result for host, each in outcomes if each.status == "ok"},
+        {host: each.message for host, each in outcomes if each.status != "ok"},
+    )
+
+
+def change(
+    action: str, past: str, tasks: Sequence[str], name: str | None, inventory: Sequence[str], limit: str
+) -> None:
+    answers = ask({"action": action, "name": name, "tasks": list(tasks)}, inventory, limit)
+    affected = {host: result["affected"] for host, result in answers.results.items() if result["affected"]}
+    for host, names in affected.items():
+        click.echo(f"{host}: " * bool(host) + f"{past} {counted(len(names), 'task')}: {some(names, 10)}")
+    answers.require_all()
+    if name and not answers.batches:
+        raise InvalidInput(f"there is no batch of a workload {name!r}", remedy="See `farfleet status`.")
+    known = {task["name"] for _, batch in answers.batches for task in batch["tasks"]}
+    require_none(
+        InvalidInput(f"there is no task {task!r}", remedy=suggest(task, sorted(known)) if known else "")
+        for task in tasks
+        if task not in known
+    )
+    if not affected:
+        click.echo(f"There was nothing to {action}.", err=True)
+
+
+def _literal(value: Any) -> Any:
+    """Ansible templates a module's arguments, so a name with a brace goes as an expression that yields it."""
+    if isinstance(value, dict):
+        return {key: _literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_literal, value))
+    if isinstance(value, str) and "{" in value:
+        return f"{{{{ '{b64encode(value.encode()).decode()}' | b64decode }}}}"
+    return value

@@ -1,0 +1,206 @@
+"""One command's use of one GPU. However the command ends, the GPU is left as it was found."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import date
+from functools import partial
+from types import FrameType
+
+import click
+
+from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, Locked, Refused
+from ansible_collections.farfleet.node.plugins.module_utils.host import Host
+from ansible_collections.farfleet.node.plugins.module_utils.mig import nvml, records
+from ansible_collections.farfleet.node.plugins.module_utils.mig.selection import select
+from ansible_collections.farfleet.node.plugins.module_utils.runner import accounts, cores, loan, requests, timings
+from ansible_collections.farfleet.node.plugins.module_utils.runner.batch import Batch, node_key
+from ansible_collections.farfleet.node.plugins.module_utils.runner.loop import Runner
+from ansible_collections.farfleet.node.plugins.module_utils.runner.progress import Assignment, Settings
+from ansible_collections.farfleet.node.plugins.module_utils.runner.specs import Spec
+from ansible_collections.farfleet.node.plugins.module_utils.steps import Policy
+from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import Task
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Delays, PoolGpu
+from ansible_collections.farfleet.node.plugins.plugin_utils.profiling import measured_times, sizes_to_try
+
+from .narration import Narrator
+from .stores import own_store
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Interrupted(FarfleetError):
+    kind = "interrupted"
+
+    def __init__(self) -> None:
+        super().__init__("interrupted", remedy="The tasks were ended, and the GPU is as it was.")
+
+
+class Session:
+    """On a whole card the node is opened read-only, so that nothing can make a mutating NVML call."""
+
+    def __init__(self, device: str, narrator: Narrator, *, no_mig: bool, allow: Sequence[str], step: bool) -> None:
+        (self.gpu,) = select(nvml.identify(Host.local(read_only=True)), [device])
+        self.is_whole = no_mig or not self.gpu.mig_capable
+        self.model = replace(self.gpu.model, profiles=()) if self.is_whole else self.gpu.model
+        self.host, self.narrator = Host.local(read_only=self.is_whole), narrator
+        self.login = accounts.login_user(self.host)
+        self.batch = Batch(self.host, f"run on {self.gpu}", own_store())
+        self._policy, self._step = Policy.parse({"allow": allow}), step
+        self._settings = Settings(
+            logs=os.path.abspath(f"logs-{date.today().isoformat()}"),
+            log_user=self.login,
+            detached=False,
+            # Only root can put a task into a partition.
+            partition=None if os.geteuid() == 0 else False,
+        )
+        self._runner: Runner | None = None
+        self._is_interrupted = self._is_interruptible = False
+
+    def pool_gpu(self) -> PoolGpu:
+        known = cores.partitions(self.host)
+        partition = cores.choose_partition(self.host, known, self._settings.partition, [self.gpu.pci_address])
+        count = cores.core_count(self.host, known.get(partition or ""))
+        delays = {name: Delays(*pair) for name, pair in self.delays().items()}
+        return PoolGpu("", self.gpu.index, self.model, self.gpu.uuid, count, delays=delays)
+
+    def delays(self) -> dict[str, list[float]]:
+        return dict(timings.load(self.batch.store)["delays"].get(self.model.key, {}))
+
+    def measured(self, tasks: Sequence[Task], specs: Mapping[str, Spec]) -> dict[str, dict[str, float | None]]:
+        """Return what the cache has of each task, by profile."""
+        key, cache = node_key(self.batch.store), timings.load(self.batch.store)["tasks"].get(self.model.key, {})
+        return {task.name: cache.get(specs[task.name].fingerprint(key).content, {}) for task in tasks}
+
+    def times(self, tasks: Sequence[Task], specs: Mapping[str, Spec]) -> dict[str, dict[str, float]]:
+        cached = self.measured(tasks, specs)
+        return {task.name: measured_times(task, self.model, cached[task.name]) for task in tasks}
+
+    @contextmanager
+    def holding_gpu(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(self.batch.store.lock(0, requests.session_lock(self.batch)))
+            except Locked as error:
+                raise Locked("another farfleet command is using it", where=str(self.gpu), remedy="Wait.") from error
+            self.batch.refresh()
+            self._require_free()
+            for number in _STOP_SIGNALS:
+                # As under nohup.
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                    stack.callback(signal.signal, number, signal.signal(number, self._interrupt))
+            if not self.is_whole:
+                self.pause(f"enable MIG on {self.gpu}")
+                with self.host.lock(self._policy.lock_timeout):
+                    loan.borrow(self.batch, self.gpu.uuid, self._policy)
+                stack.callback(self._give_back)
+                self.narrator.info(f"MIG is on for {self.gpu} ({self.gpu.model.key})")
+                self.model = nvml.Reader(self.host).gpu(self.gpu.uuid).model
+            stack.callback(self._stop_tasks)
+            if self.batch.progress.is_open and self.batch.progress.assignment.settings.profiling:
+                self._follow(cancelled=True)
+            yield
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Elsewhere a signal is only noted, so that it cannot leave the GPU halfway."""
+        self._is_interruptible = True
+        try:
+            self._require_uninterrupted()
+            yield
+        finally:
+            self._is_interruptible = False
+
+    def pause(self, next_stage: str) -> None:
+        with self.interruptible():
+            if self._step:
+                click.echo(f"Press Enter to {next_stage}.", err=True)
+                sys.stdin.readline()
+
+    def profile(
+        self, tasks: Sequence[Task], specs: Mapping[str, Spec], *, again: bool = False, every_size: bool = False
+    ) -> None:
+        """Measure what the cache lacks. With `every_size`, time the instances that no task is tried on too."""
+        cached, wanted = self.measured(tasks, specs), {}
+        for task in tasks:
+            if untried := [name for name in sizes_to_try(task, self.model) if again or name not in cached[task.name]]:
+                wanted[task.name] = specs[task.name], untried
+        plain = [each.name for each in self.model.profiles if each.is_plain and every_size]
+        untimed = [name for name in plain if again or name not in self.delays()]
+        if not wanted and not untimed:
+            return
+        if self.batch.progress.is_open:
+            raise Refused(
+                "a run that was killed has yet to finish, and profiling needs the GPU to itself",
+                where=str(self.gpu),
+                remedy="Resume it with the same task file, or end it with `farfleet cancel`.",
+            )
+        self.pause("profile")
+        self.narrator.info(f"Profiling: {sum(len(profiles) for _, profiles in wanted.values())} trials, one at a time")
+        self._run(*timings.trials(replace(self.gpu, model=self.model), wanted, untimed, self._settings))
+
+    def run(self, planned: Mapping[str, object], specs: Mapping[str, Spec]) -> None:
+        self.pause("run the tasks")
+        if self.batch.progress.is_open:
+            self.narrator.info("Resuming a run that was killed: tasks that it finished or began do not start again")
+        self._run(Assignment([planned], {}, self._settings), specs)
+
+    def _run(self, assignment: Assignment, specs: Mapping[str, Spec]) -> None:
+        self.batch.submit(assignment, specs, afresh=not self.batch.progress.is_open)
+        self._follow()
+        self._require_uninterrupted()
+
+    def _follow(self, *, cancelled: bool = False) -> None:
+        listener = partial(self.narrator.tell, self.batch)
+        self._runner = Runner(self.batch)
+        if cancelled or self._is_interrupted:
+            self._runner.cancel()
+        self.batch.listeners.append(listener)
+        try:
+            self._runner.run()
+        except BaseException:
+            self._runner.abandon()
+            raise
+        finally:
+            self._runner = None
+            self.batch.listeners.remove(listener)
+        timings.harvest(self.batch)
+
+    def _stop_tasks(self) -> None:
+        """Ctrl-C before a killed run is resumed ends what that left running."""
+        if self._is_interrupted and self.batch.progress.is_open:
+            self._follow(cancelled=True)
+
+    def _give_back(self) -> None:
+        running = self.batch.progress.running.values()
+        # Those of a killed run that could not be resumed keep their GPU.
+        if not any(attempt.supervisor.is_alive(self.batch.boot) for attempt in running):
+            requests.give_back(self.batch, replace(self._policy, lock_timeout=float("inf")))
+            self.narrator.info(f"{self.gpu} is as it was found")
+
+    def _require_free(self) -> None:
+        record = records.load(self.host).get(self.gpu.uuid)
+        if record and record.held and record.owner != records.workload_owner(self.batch.workload):
+            raise Refused(f"the batch of {record.owner} is running on it", where=str(self.gpu), remedy="Wait.")
+        if self.is_whole and self.gpu.mig_enabled:
+            raise Refused(
+                "MIG is on, so no task can have the whole card",
+                where=str(self.gpu),
+                remedy="Leave out --no-mig, or switch MIG off first. Nothing was changed.",
+            )
+
+    def _interrupt(self, number: int, frame: FrameType | None) -> None:
+        self._is_interrupted = True
+        if self._runner:
+            self._runner.cancel()
+        elif self._is_interruptible:
+            raise Interrupted
+
+    def _require_uninterrupted(self) -> None:
+        if self._is_interrupted:
+            raise Interrupted
