@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from ctypes import byref, c_uint
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from ctypes import Structure, byref, c_uint, c_ulonglong
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -23,6 +24,7 @@ INSTANCE_ENUMS = range(18)
 DEVICE_ENUMS = (1, 2, 3, 4, 7, 8, 6, 1, 7)
 # More than any card has, so no listing depends on a count that the driver may get wrong.
 LISTING_SIZE = 64
+MAX_PROCESSES = 1024
 REREADS = 4
 REREAD_PAUSE = 0.05
 # How the driver says that it has no such thing.
@@ -81,6 +83,15 @@ class _Getters:
         if "Get" not in name:
             raise AttributeError(f"nvml{name} may change a GPU")
         return getattr(pynvml, f"nvml{name}")
+
+    def first_version(self, name: str, *arguments: Any) -> None:
+        """Call a function as the first MIG drivers export it. pynvml knows only its later versions."""
+        getattr(self, name)  # Refuses one that may change a GPU.
+        pynvml._nvmlCheckReturn(pynvml._nvmlGetFunctionPointer(f"nvml{name}")(*arguments))
+
+
+class _FirstProcessInfo(Structure):
+    _fields_ = (("pid", c_uint), ("usedGpuMemory", c_ulonglong))
 
 
 read = _Getters()
@@ -177,23 +188,24 @@ class Reader:
             if device is not None:
                 by_ids[read.DeviceGetGpuInstanceId(device), read.DeviceGetComputeInstanceId(device)] = device
         instances = [
-            self._instance(instance, profile, by_ids)
+            self._instance(handle, instance, profile, by_ids)
             for profile in model.profiles
             for instance in instance_handles(handle, profile.id)
         ]
         return tuple(sorted(instances, key=lambda instance: instance.placement.start))
 
-    def _instance(self, handle: Any, profile: Profile, by_ids: dict[tuple[int, int], Any]) -> Instance:
+    def _instance(self, parent: Any, handle: Any, profile: Profile, by_ids: dict[tuple[int, int], Any]) -> Instance:
         info = read.GpuInstanceGetInfo(handle)
         kinds = device_profiles(handle, profile.compute_slices)
         devices = []
-        for size, _, details in device_handles(handle, kinds):
+        ids = sorted(device_id for instance_id, device_id in by_ids if instance_id == info.id)
+        for size, _, details in device_handles(handle, kinds, ids):
             device = by_ids.get((info.id, details.id))
             if device is None:
                 raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
             is_placed = size < profile.compute_slices and details.placement.size == size
             start = details.placement.start if is_placed else None
-            uuid, processes = read.DeviceGetUUID(device), self._processes(device)
+            uuid, processes = read.DeviceGetUUID(device), self._processes(device, parent, (info.id, details.id))
             devices.append(MigDevice(profile.device_name(size), details.id, size, uuid, processes, start))
         spans = [
             range(span.start, span.start + span.size)
@@ -203,8 +215,14 @@ class Reader:
         ]
         return Instance(Placement(profile, info.placement.start), info.id, tuple(devices), tuple(spans))
 
-    def _processes(self, handle: Any) -> tuple[Process, ...]:
-        pids = {process.pid for kind in ("Compute", "Graphics") for process in _running(kind, handle)}
+    def _processes(self, handle: Any, parent: Any = None, ids: tuple[int, int] = (0, 0)) -> tuple[Process, ...]:
+        """Where a MIG device lists none of its own, its `parent` does, by their instances' `ids`."""
+        pids: set[int] = set()
+        for kind in ("Compute", "Graphics"):
+            listed = _running(kind, handle)
+            if listed is None and parent is not None:
+                listed = [process for process in _running(kind, parent) or () if _may_run_on(process, ids)]
+            pids.update(process.pid for process in listed or ())
         return tuple(Process(pid, self._process_name(pid)) for pid in sorted(pids))
 
     def _process_name(self, pid: int) -> str:
@@ -261,23 +279,63 @@ def device_profiles(instance: Any, compute_slices: int) -> list[Any]:
     return list({kind.id: kind for kind in found if kind is not None}.values())
 
 
-def device_handles(instance: Any, kinds: list[Any]) -> list[tuple[int, Any, Any]]:
-    """Return the compute slices, handle and details of each compute instance, by id."""
-    found = [
-        (kind.sliceCount, device, read.ComputeInstanceGetInfo(device))
+def device_handles(instance: Any, kinds: list[Any], ids: Sequence[int]) -> list[tuple[int, Any, Any]]:
+    """Return the compute slices, handle and details of each compute instance, by id.
+
+    `ids` are those of the instance's MIG devices, sorted. They go in turn to handles that tell no details.
+    """
+    handles = [
+        (kind.sliceCount, device)
         for kind in kinds
         for device in _listing(read.GpuInstanceGetComputeInstances, instance, kind.id, pynvml.c_nvmlComputeInstance_t)
+    ]
+    # The largest are made first, and so have the lowest ids.
+    handles.sort(key=lambda each: -each[0])
+    found = [
+        (size, device, _device_details(device, ids[position : position + 1]))
+        for position, (size, device) in enumerate(handles)
     ]
     return sorted(found, key=lambda each: each[2].id)
 
 
-def _running(kind: str, handle: Any) -> list[Any]:
-    # Drivers before branch 510 lack the third version.
+def _device_details(device: Any, presumed_id: Sequence[int]) -> Any:
+    with _unless_missing():
+        return read.ComputeInstanceGetInfo(device)
+    details = pynvml.c_nvmlComputeInstanceInfo_t()
+    with _unless_missing():
+        # It fills in all but the placement.
+        read.first_version("ComputeInstanceGetInfo", device, byref(details))
+        return details
+    if not presumed_id:
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
+    details.id = presumed_id[0]
+    return details
+
+
+def _unless_missing() -> AbstractContextManager[None]:
+    return suppress(pynvml.nvmlExceptionClass(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND))
+
+
+def _running(kind: str, handle: Any) -> list[Any] | None:
+    """None where the driver cannot tell."""
+    # Drivers before branch 510 lack the third version, and the first MIG drivers the second.
     for version in (3, 2):
         processes = optional(getattr(read, f"DeviceGet{kind}RunningProcesses_v{version}"), handle)
         if processes is not None:
             return list(processes)
-    return []
+    found: list[Any] | None = optional(_running_by_first_version, kind, handle)
+    return found
+
+
+def _running_by_first_version(kind: str, handle: Any) -> list[Any]:
+    # Twice the room that is offered, because some drivers write the later, longer records here.
+    array, count = (_FirstProcessInfo * (2 * MAX_PROCESSES))(), c_uint(MAX_PROCESSES)
+    read.first_version(f"DeviceGet{kind}RunningProcesses", handle, byref(count), array)
+    return list(array[: count.value])
+
+
+def _may_run_on(process: Any, ids: tuple[int, int]) -> bool:
+    return isinstance(process, _FirstProcessInfo) or (process.gpuInstanceId, process.computeInstanceId) == ids
 
 
 def _listing(query: Callable[..., Any], handle: Any, profile_id: int, element: Any) -> list[Any]:
@@ -291,6 +349,12 @@ def _placements(query: Callable[..., Any], handle: Any, profile_id: int) -> list
     return _listing(query, handle, profile_id, pynvml.c_nvmlGpuInstancePlacement_t)
 
 
+def _instance_placements(handle: Any, profile_id: int) -> list[Any]:
+    with _unless_missing():
+        return _placements(read.DeviceGetGpuInstancePossiblePlacements, handle, profile_id)
+    return _placements(partial(read.first_version, "DeviceGetGpuInstancePossiblePlacements"), handle, profile_id)
+
+
 def _model(handle: Any, name: str, pci_device_id: int, *, capable: bool) -> GpuModel:
     known = MODELS_BY_PCI_ID.get(pci_device_id)
     memory = optional(read.DeviceGetMemoryInfo, handle)
@@ -302,7 +366,7 @@ def _model(handle: Any, name: str, pci_device_id: int, *, capable: bool) -> GpuM
     total_mib = total_mib or max((info.memorySizeMB for info in infos.values()), default=0)
     profiles = []
     for enum, info in infos.items():
-        places = optional(_placements, read.DeviceGetGpuInstancePossiblePlacements, handle, info.id)
+        places = optional(_instance_placements, handle, info.id)
         if not places:
             continue
         fallback = derived_name(enum, info.sliceCount, info.memorySizeMB, total_mib)

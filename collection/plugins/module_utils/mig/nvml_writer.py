@@ -65,13 +65,14 @@ class Writer(Reader):
     def destroy_instance(self, uuid: str, placement: Placement) -> None:
         """Destroy a GPU instance and its devices, unless a process uses any of them."""
         with self:
-            self._destroy_devices(uuid, placement, self.instance(uuid, placement).devices)
+            standing = self.instance(uuid, placement).devices
+            self._destroy_devices(uuid, placement, standing, standing)
             self._destroy(uuid, placement, (), pynvml.nvmlGpuInstanceDestroy)
 
     def destroy_device(self, uuid: str, placement: Placement, device: MigDevice) -> None:
         with self:
-            standing = [each for each in self.instance(uuid, placement).devices if each.id == device.id]
-            self._destroy_devices(uuid, placement, standing)
+            standing = self.instance(uuid, placement).devices
+            self._destroy_devices(uuid, placement, standing, [each for each in standing if each.id == device.id])
 
     def instance(self, uuid: str, placement: Placement) -> Instance:
         """Read one instance afresh, as for its device's UUID."""
@@ -92,10 +93,14 @@ class Writer(Reader):
             for _ in range(depth):
                 self.__enter__()
 
-    def _destroy_devices(self, uuid: str, placement: Placement, devices: Sequence[MigDevice]) -> None:
+    def _destroy_devices(
+        self, uuid: str, placement: Placement, standing: Sequence[MigDevice], devices: Sequence[MigDevice]
+    ) -> None:
         self._require_idle(uuid, placement, devices)
+        ids = [each.id for each in standing if each.id is not None]
         for device in devices:
-            self._destroy(uuid, placement, devices, partial(_destroy_device, placement, device))
+            self._destroy(uuid, placement, devices, partial(_destroy_device, placement, device, ids))
+            ids = [each for each in ids if each != device.id]
 
     def _destroy(
         self, uuid: str, placement: Placement, devices: Sequence[MigDevice], destroy: Callable[[Any], object]
@@ -176,8 +181,9 @@ def _create_device(instance: Any, placement: Placement, size: int) -> None:
     pynvml.nvmlGpuInstanceCreateComputeInstance(instance, kind.id)
 
 
-def _destroy_device(placement: Placement, device: MigDevice, instance: Any) -> None:
-    for _, handle, details in device_handles(instance, device_profiles(instance, placement.profile.compute_slices)):
+def _destroy_device(placement: Placement, device: MigDevice, ids: Sequence[int], instance: Any) -> None:
+    kinds = device_profiles(instance, placement.profile.compute_slices)
+    for _, handle, details in device_handles(instance, kinds, ids):
         if details.id == device.id:
             pynvml.nvmlComputeInstanceDestroy(handle)
 

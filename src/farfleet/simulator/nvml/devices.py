@@ -210,7 +210,8 @@ def _running(kind: str, state: State, handle: Any, count: Any, array: Any) -> No
 
 
 for _kind in ("Compute", "Graphics", "MPSCompute"):
-    exports(f"nvmlDeviceGet{_kind}RunningProcesses_v2")(partial(_running, _kind.lower()))
+    exports(f"nvmlDeviceGet{_kind}RunningProcesses")(partial(_running, _kind.lower()))
+    exports(f"nvmlDeviceGet{_kind}RunningProcesses_v2", since=460)(partial(_running, _kind.lower()))
     exports(f"nvmlDeviceGet{_kind}RunningProcesses_v3", since=510)(partial(_running, _kind.lower()))
 
 

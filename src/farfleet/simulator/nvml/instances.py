@@ -62,7 +62,8 @@ def profile_info_by_id(state: State, handle: Any, profile_id: Any, out: Any) -> 
     _put_profile(out, gpu, driver.profile_by_id(gpu, number(profile_id)))
 
 
-@exports("nvmlDeviceGetGpuInstancePossiblePlacements_v2")
+@exports("nvmlDeviceGetGpuInstancePossiblePlacements")
+@exports("nvmlDeviceGetGpuInstancePossiblePlacements_v2", since=460)
 def placements(state: State, handle: Any, profile_id: Any, array: Any, count: Any) -> None:
     shape = _privileged_profile(state, handle, profile_id)[1].shape
     abi.put_placements(array, count, shape.starts, shape.span)
@@ -159,7 +160,8 @@ def compute_by_id(state: State, handle: Any, compute_id: Any, out: Any) -> None:
     raise Refusal(Code.NOT_FOUND)
 
 
-@exports("nvmlComputeInstanceGetInfo_v2")
+@exports("nvmlComputeInstanceGetInfo")
+@exports("nvmlComputeInstanceGetInfo_v2", since=460)
 def compute_info(state: State, handle: Any, out: Any) -> None:
     gpu, instance, compute = abi.compute_instance(state, handle)
     info = pointee(out)
