@@ -14,6 +14,9 @@ provisioner:
   env:
     ANSIBLE_COLLECTIONS_PATH: ${MOLECULE_PROJECT_DIRECTORY}/src
     PYTHONPATH: ${MOLECULE_PROJECT_DIRECTORY}
+  # Without one named here, molecule skips those of the sequence.
+  playbooks:
+    side_effect: reboot.yml
   inventory:
     links:
       group_vars: group_vars

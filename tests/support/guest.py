@@ -28,7 +28,11 @@ NODE = "/opt/node"
 NODE_PYTHON = f"{NODE}/bin/python"
 QEMU = ("qemu-system-x86_64", "-nodefaults", "-display", "none", "-kernel", str(IMAGE / "kernel"))
 # The image has no tools for either security module, and without AppArmor's no container would start.
-KERNEL_OPTIONS = "console=ttyS0 quiet mitigations=off apparmor=0 selinux=0 cryptomgr.notests"
+# With no random addresses, QEMU reuses the code it has translated, which halves the cost of starting a program.
+KERNEL_OPTIONS = "console=ttyS0 quiet mitigations=off apparmor=0 selinux=0 cryptomgr.notests norandmaps"
+# What the tests can do without, and an emulated CPU spends seconds of each boot on.
+UNUSED = ("systemd-logind.service", "sys-kernel-debug.mount", "sys-kernel-tracing.mount", "dev-hugepages.mount")
+LEAN_BOOT = " ".join(["net.ifnames=0 modprobe.blacklist=ata_piix,ata_generic", *(f"systemd.mask={u}" for u in UNUSED)])
 KVM = ("-accel", "kvm", "-cpu", "host")
 # One thread for all eight CPUs is the quicker way on a host with few cores.
 EMULATION = ("-accel", "tcg,thread=single", "-cpu", "Nehalem")
@@ -75,7 +79,7 @@ class Guest:
         subprocess.run(
             [
                 *(*QEMU, *accelerator(), *machine.split(), "-initrd", IMAGE / "initrd"),
-                *("-append", f"root=/dev/vda rootfstype=ext4 rw {KERNEL_OPTIONS}"),
+                *("-append", f"root=/dev/vda rootfstype=ext4 rw {KERNEL_OPTIONS} {LEAN_BOOT}"),
                 *("-drive", f"file={disk},if=virtio,cache=unsafe", "-serial", f"file:{self.folder / 'console.log'}"),
                 *("-daemonize", "-pidfile", self.folder / "qemu.pid"),
             ],
@@ -179,7 +183,7 @@ class Guest:
 
     def _boot_id(self):
         # QEMU accepts a connection before the guest can, so each try is short and shares nothing.
-        ssh = ["ssh", "-F", self.ssh_config, "-o", "ControlPath=none", "-o", "ConnectTimeout=4", "guest"]
+        ssh = ["ssh", "-F", self.ssh_config, "-o", "ControlPath=none", "-o", "ConnectTimeout=10", "guest"]
         command = [*ssh, "cat /proc/sys/kernel/random/boot_id"]
         return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout
 

@@ -4,13 +4,13 @@ Those take the `guest` fixture, and leave the guest as they found it. FARFLEET_G
 """
 
 import os
-import subprocess
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 
-from tests.support.guest import REPOSITORY, Guest
+from tests.support.guest import Guest
+from tests.support.molecule import run_scenario
 
 
 @pytest.fixture(scope="module")
@@ -27,14 +27,7 @@ def guest(tmp_path_factory):
 
 
 def test_the_molecule_scenario(guest, tmp_path):
-    settings = {"FARFLEET_GUEST": str(guest.folder), "MOLECULE_EPHEMERAL_DIRECTORY": str(tmp_path), "NO_COLOR": "1"}
-    subprocess.run(
-        ["molecule", "test", "--scenario-name", "guest"],
-        cwd=REPOSITORY,
-        env={**os.environ, **settings},
-        stdin=subprocess.DEVNULL,
-        check=True,
-    )
+    run_scenario("guest", tmp_path, FARFLEET_GUEST=str(guest.folder))
 
 
 pytest.register_assert_rewrite("tests.system.guest")

@@ -62,6 +62,12 @@ class Systemd:
     def restart(self, *units: str) -> None:
         self._change("restart", "--", *units)
 
+    def retire(self, unit: str) -> None:
+        """Leave a unit that is being removed neither running nor failed."""
+        state = self.show(unit, "ActiveState")["ActiveState"] if self.present else "inactive"
+        if state != "inactive":
+            self._change("reset-failed" if state == "failed" else "stop", "--", unit)
+
     def daemon_reload(self) -> None:
         """Plan this with `daemon_reload_step`."""
         self._change("daemon-reload")

@@ -80,6 +80,17 @@ def test_missing_persistence_is_drift(node, damage, repair):
     assert node.path("/null").read_text() == ""
 
 
+def test_the_diff_says_what_is_wrong_with_it(node):
+    node.converge("mig", **LAYOUT)
+    node.path(UNIT_FILE).write_text("[Unit]\n")
+    node.path(WANTS_LINK).unlink()
+
+    assert node.converge("mig", check=True, **LAYOUT)["diff"] == {
+        "before": {UNIT: {"agent": True, "enabled": False, "file": "edited"}},
+        "after": {UNIT: {"agent": True, "enabled": True, "file": "current"}},
+    }
+
+
 def test_an_agent_of_another_version_and_a_drop_in_are_not_drift(node):
     node.converge("mig", **LAYOUT)
     node.host.write(f"{bundle.AGENTS_DIR}/0123456789abcdef/__main__.py", "")
@@ -102,6 +113,19 @@ def test_it_goes_with_the_last_thing_to_restore(node, order):
     assert node.actions(last, state="absent")[-1] == "remove_boot_unit"
     assert installed(node) == (Entry(), Entry())
     assert node.actions(last, state="absent") == []
+
+
+@pytest.mark.parametrize("state", ["active", "failed"])
+def test_systemd_keeps_no_trace_of_a_removed_unit(node, state):
+    node.converge("mig", **LAYOUT)
+    if state == "failed":
+        node.inject("UNKNOWN", call="CreateGpuInstance")
+    node.reboot()
+    assert systemd.properties(node.root, UNIT)["ActiveState"] == state
+
+    node.converge("mig", state="absent")
+
+    assert systemd.properties(node.root, UNIT)["ActiveState"] == "inactive"
 
 
 def test_it_stays_for_a_part_whose_state_cannot_be_read(node):

@@ -1,4 +1,4 @@
-"""Paused services, exposed containers and the boot unit's text, against real systemd."""
+"""Paused services, exposed containers, the boot unit's text and a reboot for a mode, against real systemd."""
 
 import json
 import shlex
@@ -55,3 +55,17 @@ def test_real_systemd_reads_the_boot_units_command_as_it_was_given(guest):
         assert guest.run("systemctl start odd && cat /opt/odd/given").stdout == argument
     finally:
         guest.run("systemctl stop odd; rm -r /opt/odd /run/systemd/system/odd.service")
+
+
+def test_a_passed_through_card_gets_its_mode_by_one_real_reboot(guest):
+    boots = guest.simulated("node.boots")
+    guest.simulated("node.configure(virtualization='passthrough')")
+    try:
+        result = guest.module("mig", gpus=[{"devices": [1], "profiles": {"3g.20gb": 2}}], allow=["reboot"])
+
+        assert not result["failed"] and result["rebooted"], result
+        assert guest.simulated("[node.layout(1), node.boots]") == [["3g.20gb@0", "3g.20gb@4"], boots + 1]
+    finally:
+        guest.simulated("node.configure(virtualization='none')")
+        assert not guest.module("mig", state="absent")["failed"]
+        guest.run("systemctl is-system-running --wait", check=False)

@@ -41,10 +41,13 @@ def agent_command(host: Host, entry: str) -> list[str]:
     return [next(candidates, sys.executable), "-I", bundle.INSTALLED_AGENT, entry]
 
 
-def unit_text(command: Sequence[str]) -> str:
+def command_line(command: Sequence[str]) -> str:
     program, *arguments = command
     # systemd expands variables in arguments, and not in the program's path.
-    words = [program, *(argument.replace("$", "$$") for argument in arguments)]
+    return " ".join(map(_quote, [program, *(argument.replace("$", "$$") for argument in arguments)]))
+
+
+def unit_text(command: Sequence[str]) -> str:
     lines = [
         f"# Written by farfleet, which undoes edits. Put yours in {UNIT}.d/.",
         "[Unit]",
@@ -56,7 +59,7 @@ def unit_text(command: Sequence[str]) -> str:
         "[Service]",
         "Type=oneshot",
         "RemainAfterExit=yes",
-        f"ExecStart={' '.join(map(_quote, words))}",
+        f"ExecStart={command_line(command)}",
         f"TimeoutStartSec={UNIT_TIMEOUT}",
         "TimeoutStopSec=5",
         "",
@@ -146,8 +149,7 @@ class BootUnit(Resource[Installed, Step]):
         if not observed.agent:
             steps.append(Step("install_agent", bundle.INSTALLED_AGENT, "install the program that runs at boot"))
         if observed.unit != self._unit:
-            verb = "install" if observed.unit == Entry() else "unmask" if observed.unit.link else "rewrite"
-            steps.append(Step("write_boot_unit", UNIT, f"{verb} it"))
+            steps.append(Step("write_boot_unit", UNIT, f"write its file, which is {self._state(observed.unit)}"))
         if observed.wants.link is None:
             steps.append(Step("enable_boot_unit", UNIT, "enable it"))
         return steps
@@ -160,6 +162,7 @@ class BootUnit(Resource[Installed, Step]):
         elif step.action == "enable_boot_unit":
             self._put(WANTS_LINK, Entry(link=UNIT_FILE))
         else:
+            Systemd(self._host).retire(UNIT)
             self._put(WANTS_LINK, Entry())
             self._put(UNIT_FILE, Entry())
 
@@ -176,11 +179,12 @@ class BootUnit(Resource[Installed, Step]):
             observed = replace(observed, unit=self._unit, wants=Entry(link=UNIT_FILE), agent=True)
         elif steps:
             observed = replace(observed, unit=Entry(), wants=Entry())
-        return {
-            "agent_installed": observed.agent,
-            "enabled": observed.wants.link is not None,
-            "unit": (observed.unit.content or b"").decode(errors="replace").splitlines(),
-        }
+        return {"agent": observed.agent, "enabled": observed.wants.link is not None, "file": self._state(observed.unit)}
+
+    def _state(self, unit: Entry) -> str:
+        if unit.link is not None:
+            return "masked" if unit.link == os.devnull else f"a link to {unit.link}"
+        return "absent" if unit.content is None else "current" if unit == self._unit else "edited"
 
     def report(self, observed: Installed, steps: Sequence[Step]) -> dict[str, Any]:
         return {"persistent": self._needed and observed.systemd}

@@ -1,5 +1,5 @@
 def test_etc_is_as_it_was(host):
-    # Docker makes its key, and systemd its stamps and an empty folder, by themselves.
+    # systemd makes a stamp and an empty folder by itself.
     differences = host.run("diff --recursive --no-dereference --exclude .updated /root/evidence/etc /etc").stdout
 
     assert differences.replace("Only in /etc/systemd: system.control\n", "") == ""
