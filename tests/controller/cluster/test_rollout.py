@@ -14,7 +14,7 @@ SLURM = {"name": "slurm", "max_unavailable": 2}
 
 def step(summary, disruption="none", needs=(), changes_devices=True):
     fields = {"summary": summary, "disruption": disruption, "needs": list(needs), "changes_devices": changes_devices}
-    return {"target": "GPU 0", "occupants": [], **fields}
+    return {"action": summary.split()[0], "target": "GPU 0", "occupants": [], **fields}
 
 
 DESTROY, CREATE = step("destroy 7g", "instance_loss", ["drain"]), step("create 3g")
