@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
 import shlex
@@ -20,6 +21,10 @@ from .errors import FarfleetError, Locked, Unsupported
 LOCK_FILE = "/run/farfleet/converge.lock"
 COMMAND_TIMEOUT = 60.0
 LOCK_POLL = 0.1
+FILESYSTEM_ROOT = Path("/")
+# Their links are relative, or are for the kernel to follow.
+KERNEL_DIRS = ("/proc/", "/sys/")
+MAX_LINKS = 40
 
 
 class ReadOnlyViolation(RuntimeError):
@@ -38,12 +43,40 @@ class Host:
         return cls(Path(os.environ.get("FARFLEET_ROOT") or "/"), read_only)
 
     def path(self, node_path: str) -> Path:
-        return self.root / node_path.lstrip("/")
+        """Links on the way stay beneath the root, as /var/run must. One at the end is not followed."""
+        relative = Path(node_path.lstrip("/"))
+        if self.root == FILESYSTEM_ROOT or node_path.startswith(KERNEL_DIRS):
+            return self.root / relative
+        return self._followed(relative.parent) / relative.name
+
+    def _followed(self, relative: Path) -> Path:
+        """Resolve links as the node would."""
+        found, pending, links = self.root, list(relative.parts), 0
+        while pending:
+            name = pending.pop(0)
+            if name == "..":
+                found = found if found == self.root else found.parent
+            elif not os.path.islink(found / name):
+                found /= name
+            elif (links := links + 1) > MAX_LINKS:
+                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), f"/{relative}")
+            else:
+                target = Path(os.readlink(found / name))
+                if target.is_absolute():
+                    found, target = self.root, target.relative_to(self.root if self.root in target.parents else "/")
+                pending[:0] = target.parts
+        return found
+
+    def _file(self, node_path: str) -> Path:
+        """Return the file that a path leads to."""
+        path = self.path(node_path)
+        is_node_link = self.root != FILESYSTEM_ROOT and not node_path.startswith(KERNEL_DIRS) and os.path.islink(path)
+        return self._followed(path.relative_to(self.root)) if is_node_link else path
 
     def read(self, node_path: str) -> str | None:
         """Return a file's text with its own line endings, or None if there is no such file."""
         try:
-            return self.path(node_path).read_bytes().decode("utf-8-sig")
+            return self._file(node_path).read_bytes().decode("utf-8-sig")
         except FileNotFoundError:
             return None
         except UnicodeDecodeError as error:
@@ -54,7 +87,7 @@ class Host:
     def write(self, node_path: str, text: str, *, mode: int = 0o644) -> None:
         """Replace a file atomically. An existing file keeps its mode and owner, and a link its target."""
         self.require_writable()
-        write_atomically(self.path(node_path), text.encode(), mode)
+        write_atomically(self._file(node_path), text.encode(), mode)
 
     def remove(self, node_path: str) -> None:
         self.require_writable()

@@ -23,6 +23,30 @@ def test_writing_keeps_a_files_mode_and_a_links_target(host):
     assert (host.read("/etc/real"), host.path("/etc/real").stat().st_mode & 0o777) == ("new\r\n", 0o600)
 
 
+def test_absolute_links_lead_to_the_nodes_files_and_not_this_machines(tmp_path):
+    outside, host = tmp_path / "outside", Host(tmp_path / "root", read_only=False)
+    outside.mkdir()
+    host.path("/var").mkdir(parents=True)
+    host.path("/var/run").symlink_to(outside)
+    host.path("/var/link").symlink_to(outside / "linked")
+    host.path("/var/up").symlink_to("../../outside")
+
+    for path in ("/var/run/cdi/nvidia.yaml", "/var/link", "/var/up/file"):
+        host.write(path, path)
+        assert host.read(path) == path
+
+    assert os.listdir(outside) == []
+    assert host.read(f"{outside}/cdi/nvidia.yaml") == "/var/run/cdi/nvidia.yaml"
+    assert (host.read(f"{outside}/linked"), host.path("/var/link").is_symlink()) == ("/var/link", True)
+    assert host.read("/outside/file") == "/var/up/file"
+
+
+def test_a_loop_of_links_is_an_error(host):
+    host.path("/loop").symlink_to("/loop")
+    with pytest.raises(OSError, match="loop"):
+        host.read("/loop/file")
+
+
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(host, monkeypatch):
     def full_disk(descriptor):
         raise OSError(28, "No space left on device")

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 from contextlib import ExitStack
 
@@ -51,8 +52,8 @@ def start(tmp_path, compiled_agent):
 
         def start_node(*gpus, **options):
             node = ManagedNode.create(tmp_path / "node", gpus, **options)
-            node.path(bundle.INSTALLED_AGENT).parent.mkdir(parents=True)
-            node.path(bundle.INSTALLED_AGENT).with_name(compiled_agent.name).symlink_to(compiled_agent)
+            home = node.path(bundle.INSTALLED_AGENT).with_name(compiled_agent.name)
+            shutil.copytree(compiled_agent, home, copy_function=os.link)
             return stack.enter_context(node.activate())
 
         yield start_node
