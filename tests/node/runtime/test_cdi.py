@@ -45,6 +45,19 @@ def test_it_lists_the_live_devices_and_is_audited_without_a_command(site):
     assert site.commands == []
 
 
+def test_a_toolkit_that_also_lists_gpus_with_mig_on_is_accepted(site):
+    engines.configure(site.root, "nvidia-ctk", version="1.17.8")
+
+    site.converge(engine="none", cdi=True)
+
+    assert listed(site) == {*live(site), site.node.gpu_uuid(1)}
+    assert drift(site) == ""
+    site.write(SPECIFICATION, "kind: nvidia.com/gpu\ndevices:\n- name: '0'\n- name: '1'\n- name: '1:0'\n")
+    assert drift(site) == ""
+    site.node.set_layout(1, ["2g.12gb@0", "2g.12gb@2"])
+    assert "it lacks" in drift(site)
+
+
 def test_a_driver_update_is_drift(site):
     site.node.configure(driver_version="535.161.07")
     site.write(LIBRARY + "535.161.07", "")

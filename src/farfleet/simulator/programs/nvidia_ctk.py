@@ -155,7 +155,7 @@ def _generate(argv: list[str], root: Path) -> None:
     devices: dict[str, list[str]] = {}
     for gpu in range(len(node.models)):
         card = f"/dev/nvidia{node.minor(gpu)}"
-        if not node.mode(gpu)[0]:
+        if not node.mode(gpu)[0] or engines.release(root, "nvidia-ctk") < (1, 18):
             devices[f'"{gpu}"'] = devices[node.gpu_uuid(gpu)] = [card]
         for index, device in enumerate(node.devices(gpu)):
             first = 3 + 135 * node.minor(gpu) + 9 * device.gpu_instance_id
