@@ -16,6 +16,7 @@ import pynvml
 from ..errors import FarfleetError, NoPermission, Unsupported
 from ..host import Host
 from .catalogue import MODELS, MODELS_BY_PCI_ID
+from .foresight import ForeseenHost
 from .model import Gpu, GpuModel, Instance, MigDevice, Placement, Process, Profile, Snapshot
 from .names import derived_name
 
@@ -239,6 +240,8 @@ _previewed: list[tuple[Host, Snapshot]] = []
 
 def observe(host: Host) -> Snapshot:
     """Read every GPU. Resources that share one read-only Host object share one reading."""
+    if isinstance(host, ForeseenHost):
+        return host.snapshot
     if _previewed and _previewed[0][0] is host:
         return _previewed[0][1]
     snapshot = Reader(host).snapshot()

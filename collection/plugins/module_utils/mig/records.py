@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import FarfleetError, Unsupported
 from ..host import Host
 from ..store import StateFile
+from .foresight import ForeseenHost
 from .model import Gpu, Partition, Placement
 
 FILE = StateFile("gpus")
@@ -68,13 +69,18 @@ class Record:
 
 def load(host: Host) -> dict[str, Record]:
     try:
-        return {uuid: Record.parse(fields) for uuid, fields in FILE.load(host).get("gpus", {}).items()}
+        stored = {uuid: Record.parse(fields) for uuid, fields in FILE.load(host).get("gpus", {}).items()}
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise FarfleetError(
             f"a GPU's record is damaged ({error!r})",
             where=FILE.path,
             remedy="Restore the file from a backup, or move it aside and run again.",
         ) from error
+    for uuid, owner in host.new_owners.items() if isinstance(host, ForeseenHost) else ():
+        record = stored.pop(uuid, None)
+        if record and owner:
+            stored[uuid] = replace(record, owner=owner)
+    return stored
 
 
 def update(host: Host, changes: Mapping[str, Record | None]) -> None:

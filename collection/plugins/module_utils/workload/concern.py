@@ -7,7 +7,7 @@ from typing import Any
 
 from ..converge import AnyResource
 from ..host import Host
-from ..mig import description, goals, names, nvml, records
+from ..mig import description, foresight, goals, names, nvml, records
 from ..mig.concern import layout_resources, release_resources
 from ..mig.model import Gpu, Partition
 from ..mig.selection import select
@@ -20,6 +20,8 @@ from .shares import WHOLE, StoredShare
 
 def resources(options: Mapping[str, Any], host: Host, policy: Policy) -> Sequence[AnyResource]:
     pause_services = options.get("pause_services", ())
+    if previewed := previewed_by_mig(options):
+        host = foresight.after_mig(host, nvml.observe(host), records.owners(host), previewed)
     if "release" in options:
         workload = options["release"]
         released = release_resources(host, policy, records.workload_owner(workload), pause_services=pause_services)
@@ -43,7 +45,7 @@ def resources(options: Mapping[str, Any], host: Host, policy: Policy) -> Sequenc
         records.workload_owner(share["workload"]),
         layouts,
         mig_strategy=options.get("mig_strategy"),
-        beside=[description.parse(gpu) for gpu in previewed_by_mig(options)],
+        beside=[description.parse(gpu) for gpu in previewed],
         pause_services=pause_services,
     )
     return [*before, *converging, StoredShare(host, share["workload"], share), *after]
