@@ -7,8 +7,7 @@ import os
 import sys
 from pathlib import Path
 
-from .. import os
-import systemd
+from .. import systemd
 
 
 def main(argv: list[str], root: Path) -> int:
