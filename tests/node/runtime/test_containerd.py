@@ -180,6 +180,22 @@ def test_cdi_is_switched_on_only_where_it_exists_and_is_off(site, release, writt
     assert bool(result["warnings"]) is (release == "1.6.20")
 
 
+def test_a_containerd_that_dumps_nothing_is_configured_with_a_warning(site):
+    site.install("containerd", {CONFIG_TOML: site_config(2)}, running=False)
+    assert not any(
+        "from the files alone" in each for each in site.converge(engine="containerd", check=True)["warnings"]
+    )
+    site.node.remove_program("containerd")
+    (site.node.folder / "bin/containerd").write_text("#!/bin/sh\n")
+    (site.node.folder / "bin/containerd").chmod(0o755)
+
+    result = site.converge(engine="containerd")
+
+    assert "nvidia" in site.parsed(CONFIG_TOML)["plugins"][engines.CRI_PLUGINS[2]]["containerd"]["runtimes"]
+    assert "worked out from the files alone" in result["warnings"][0]
+    assert not site.converge(engine="containerd")["changed"]
+
+
 @pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_containerd_that_is_yet_to_be_installed_is_configured(site, version):
     site.install("containerd", {CONFIG_TOML: site_config(version)}, running=False)

@@ -160,6 +160,22 @@ def test_a_stopped_engine_is_configured_and_not_woken(site):
     assert "docker" not in [command[0] for command in site.commands]
 
 
+def test_without_systemd_the_reload_is_left_to_the_operator(site):
+    site.install("docker", running=False)
+    site.node.path("/run/systemd").rename(site.node.path("/run/other"))
+    site.node.remove_program("systemctl")
+
+    assert "reload or restart it after a change" in site.converge(engine="docker")["warnings"][0]
+    assert site.parsed(DAEMON_JSON) == {"runtimes": {"nvidia": RUNTIME}}
+
+
+def test_a_damaged_record_is_named(site):
+    record = "/var/lib/farfleet/runtime-docker.json"
+    site.install("docker", {record: '{"version": 1, "claims": [{"path": "/etc/docker/daemon.json"}]}'})
+
+    assert site.refusal(engine="docker").startswith(f"{record}: the record of docker's settings is damaged")
+
+
 def test_a_reload_that_is_ignored_restores_the_file(site):
     site.install("docker", {DAEMON_JSON: SITE})
     engines.configure(site.root, "docker", fault="rejects")

@@ -136,7 +136,12 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
             kept = NVIDIA in observed.settings.runtimes
             return [f"{self.name} keeps its nvidia runtime, which farfleet did not add."] if kept else []
         found = list(engine.warnings(observed.settings, observed.daemon, self.declaration))
-        if observed.daemon is None:
+        if not Systemd(self.host).present:
+            found.append(
+                f"{self.name} is configured, but counts as not running, because systemd does not run this node."
+                " If it runs in another way, reload or restart it after a change."
+            )
+        elif observed.daemon is None:
             found.append(f"{engine.unit()} is not running. It is configured, and uses the settings once it starts.")
         best = engine.targets(observed.present.files)[0]
         for path in sorted({claim.path for claim in observed.wanted.ledger.claims} - {best}):

@@ -29,6 +29,7 @@ KUBELET_FILES = (
     "/etc/kubernetes/kubelet-config.yaml",
 )
 KUBELET_DRIVER = re.compile(r"""^[^#\n]*?(?:--cgroup-driver[= ]|cgroupDriver"?: *)["']?(systemd|cgroupfs)""", re.M)
+DUMP = "containerd config dump"
 DISTRIBUTIONS = {"k3s": "k3s", "rke2": "RKE2"}
 
 
@@ -57,7 +58,7 @@ class Containerd(Engine):
 
     def effective(self, files: Files) -> Settings:
         dump = self._merged(files)
-        layout = _layout(dump.data["version"])
+        layout = _layout(dump.data.get("version", 1))
         runtimes = {name: (*layout.runtimes, name) for name in dump.table(layout.runtimes)}
         return Settings(
             {name: str(dump.get((*key, *layout.program)) or "") for name, key in runtimes.items()},
@@ -120,7 +121,7 @@ class Containerd(Engine):
         if not files[target].data:
             yield Claim(target, ("version",), NEW_FILE_VERSION, Purpose.GROUNDWORK)
         # To containerd 1, naming any runtime takes away the built-in one.
-        if not files[target].table(layout.runtimes) and self._merged(files).data["version"] < 3:
+        if not files[target].table(layout.runtimes) and self._merged(files).data.get("version", 1) < 3:
             yield Claim(target, (*layout.runtimes, "runc"), RUNC, Purpose.GROUNDWORK)
         yield from super().claims(files, target, settings, declaration)
         driver = self._cgroup_driver(settings, declaration)
@@ -128,6 +129,8 @@ class Containerd(Engine):
             yield Claim(target, (*layout.runtimes, NVIDIA, *SYSTEMD_CGROUP), driver == "systemd", Purpose.RUNTIME)
 
     def warnings(self, settings: Settings, daemon: Daemon | None, declaration: Declaration) -> Iterable[str]:
+        if any(dump.path != DUMP for dump in self._dumps.values()):
+            yield f"`{DUMP}` is not available on the node, so the settings are worked out from the files alone."
         if declaration.cdi and settings.cdi is None:
             yield "containerd takes CDI devices from version 1.7 on."
         if self._kubelet and settings.cgroup_drivers.get("runc", self._kubelet[1]) != self._kubelet[1]:
@@ -178,8 +181,8 @@ class Containerd(Engine):
         if content not in self._dumps:
             # A fault is named by its real path, before containerd meets it in a copy.
             configuring = self._configuring_cri(files)
-            installed = self.host.has_program("containerd")
-            self._dumps[content] = self._dump(files) if installed else self._predict(files, configuring)
+            dump = self._dump(files) if self.host.has_program("containerd") else None
+            self._dumps[content] = dump if dump and dump.data else self._predict(files, configuring)
         return self._dumps[content]
 
     def _dump(self, files: Files) -> ConfigFile:
@@ -198,10 +201,10 @@ class Containerd(Engine):
                 where=self.config_path,
                 remedy="Correct it and run again.",
             )
-        return TomlFile("containerd config dump", done.stdout)
+        return TomlFile(DUMP, done.stdout)
 
     def _predict(self, files: Files, configuring: Sequence[str]) -> ConfigFile:
-        """containerd is yet to be installed: assume the stricter way of merging."""
+        """containerd is yet to be installed, or tells nothing: assume the stricter way of merging."""
         last = configuring[-1] if configuring else self.config_path
         version = self._version(files, last)
         built_in: dict[str, Any] = {"enable_cdi": False, "containerd": {"runtimes": {"runc": RUNC}}}

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import Enum
 from typing import Any
 
+from ..errors import FarfleetError
 from ..host import Host
 from ..store import STATE_DIR, StateFile
 from .config_file import ConfigFile, Key, merged
@@ -77,14 +78,21 @@ class Ledger:
     @classmethod
     def load(cls, host: Host, engine: str) -> Ledger:
         stored = state_file(engine).load(host)
-        return cls(
-            tuple(
-                Claim(**{**claim, "key": tuple(claim["key"]), "purpose": Purpose(claim["purpose"])})
-                for claim in stored.get("claims", ())
-            ),
-            {path: History(**history) for path, history in stored.get("histories", {}).items()},
-            stored.get("outdated_start"),
-        )
+        try:
+            return cls(
+                tuple(
+                    Claim(**{**claim, "key": tuple(claim["key"]), "purpose": Purpose(claim["purpose"])})
+                    for claim in stored.get("claims", ())
+                ),
+                {path: History(**history) for path, history in stored.get("histories", {}).items()},
+                stored.get("outdated_start"),
+            )
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise FarfleetError(
+                f"the record of {engine}'s settings is damaged ({error!r})",
+                where=state_file(engine).path,
+                remedy="Restore it from a backup, or move it aside: the settings then count as the site's own.",
+            ) from error
 
     def save(self, host: Host, engine: str) -> None:
         state_file(engine).save(host, asdict(self) if self.claims or self.outdated_start is not None else {})
