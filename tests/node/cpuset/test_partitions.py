@@ -146,7 +146,11 @@ def test_cgroup_v1_is_refused_and_absent_has_nothing_to_do_there(node):
 
 def test_a_node_without_the_controller_or_systemd_is_refused(node):
     shutil.rmtree(node.simulated.path("/run/systemd"))
-    assert "systemd does not run this node" in node.refused(INFERENCE)["msg"]
+    node.simulated.remove_program("systemctl")
+    assert "systemd does not run this node. Boot it" in node.refused(INFERENCE)["msg"]
+    assert "CPUs 900 are offline" in node.refused({"name": "far", "cpus": "900-900"})["msg"]
+    node.simulated.path("/sys/devices/system/cpu/online").unlink()
+    assert "no CPU is listed. Mount sysfs" in node.refused(INFERENCE)["msg"]
     node.write("/sys/fs/cgroup/cgroup.controllers", "cpu memory\n")
     assert "no cpuset controller" in node.refused(INFERENCE)["msg"]
 

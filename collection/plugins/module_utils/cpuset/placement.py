@@ -14,7 +14,9 @@ from .allocation import allocate
 from .cgroups import Cgroup
 from .cpulist import Cpus, render, union
 from .model import UNIT_PREFIX, Partition, Request, slice_name, withheld
-from .topology import Topology, cpus_near, cpus_of, read_topology
+from .topology import CPU_DIR, Topology, cpus_near, cpus_of, read_topology
+
+IN_A_CONTAINER = "From a container, mount the node's /sys and /run beneath FARFLEET_ROOT too."
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,11 @@ class Placement:
 
 def place(host: Host, requests: Sequence[Request], own_slices: Collection[str], *, ask_kubelet: bool) -> Placement:
     """Raise an error unless the kernel would grant every request."""
+    topology = read_topology(host)
     if requests:
         cgroups.require_cpuset_controller(host)
-        if not Systemd(host).present:
-            raise Unsupported("CPU partitions are systemd slices, and systemd does not run this node")
-    topology = read_topology(host)
+        if not topology.cores:
+            raise Unsupported("no CPU is listed", where=f"{CPU_DIR}/online", remedy=f"Mount sysfs. {IN_A_CONTAINER}")
     others = {name: cgroup for name, cgroup in cgroups.top_level(host).items() if name not in own_slices}
     found = kubelet.read_kubelet(host, topology) if requests and ask_kubelet else None
     near = _near(host, requests)
@@ -46,6 +48,12 @@ def place(host: Host, requests: Sequence[Request], own_slices: Collection[str], 
     if advice:
         kubelet.require_no_conflict(advice)
     _require_unclaimed(partitions, others)
+    if requests and not Systemd(host).present:
+        raise Unsupported(
+            "CPU partitions are systemd slices, and systemd does not run this node",
+            where="/run/systemd/system",
+            remedy=f"Boot it with systemd, or leave `farfleet_cpusets` unset for it. {IN_A_CONTAINER}",
+        )
     taken = withheld(partitions) | union(cgroup.cpus for cgroup in others.values() if cgroup.keeps_others_out)
     freed = withheld(each for each in records.load(host) if each.slice in own_slices) - taken
     warnings = (*_warnings(requests, partitions, topology, near), *_still_confined(others, freed))

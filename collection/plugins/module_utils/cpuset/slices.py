@@ -146,7 +146,9 @@ def require_granted(host: Host, partition: Partition) -> None:
             f"read back, the kernel has {found}, not `{partition.isolation.kernel_name}`"
             f" on CPUs {render(partition.cpus)} and memory nodes {render(partition.memory_nodes)}",
             where=partition.slice,
-            remedy=f"Look for another cgroup that claims these CPUs: grep . {CGROUP_DIR}/*/cpuset.cpus.",
+            remedy=f"Look for another cgroup that claims these CPUs: grep . {CGROUP_DIR}/*/cpuset.cpus."
+            if cgroup
+            else f"See `journalctl -u {partition.slice}` for why systemd did not start it.",
         )
 
 
