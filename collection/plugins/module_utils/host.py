@@ -25,6 +25,7 @@ FILESYSTEM_ROOT = Path("/")
 # Their links are relative, or are for the kernel to follow.
 KERNEL_DIRS = ("/proc/", "/sys/")
 MAX_LINKS = 40
+SYSTEM_PROGRAM_DIRS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 
 
 class ReadOnlyViolation(RuntimeError):
@@ -94,7 +95,12 @@ class Host:
         self.path(node_path).unlink(missing_ok=True)
 
     def has_program(self, name: str) -> bool:
-        return shutil.which(name) is not None
+        return shutil.which(name, path=self._search_path()) is not None
+
+    def _search_path(self) -> str:
+        """sudo's PATH may lack /usr/local, where containerd's own release installs it."""
+        usual = SYSTEM_PROGRAM_DIRS if self.root == FILESYSTEM_ROOT else ()
+        return os.pathsep.join([*os.get_exec_path(), *usual])
 
     def query(
         self, argv: Sequence[str], *, check: bool = True, timeout: float = COMMAND_TIMEOUT
@@ -109,7 +115,7 @@ class Host:
                 encoding="utf-8",
                 errors="replace",
                 timeout=timeout,
-                env={**os.environ, "LC_ALL": "C"},
+                env={**os.environ, "LC_ALL": "C", "PATH": self._search_path()},
             )
         except FileNotFoundError as error:
             raise Unsupported(f"`{argv[0]}` is not on PATH", remedy="Install it on the node.") from error

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -39,6 +40,13 @@ def test_absolute_links_lead_to_the_nodes_files_and_not_this_machines(tmp_path):
     assert host.read(f"{outside}/cdi/nvidia.yaml") == "/var/run/cdi/nvidia.yaml"
     assert (host.read(f"{outside}/linked"), host.path("/var/link").is_symlink()) == ("/var/link", True)
     assert host.read("/outside/file") == "/var/up/file"
+
+
+def test_a_real_node_finds_programs_that_a_short_path_leaves_out(host, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    real = Host(Path("/"), read_only=True)
+    assert (real.has_program("echo"), real.query(["echo", "found"]).stdout) == (True, "found\n")
+    assert not host.has_program("echo")
 
 
 def test_a_loop_of_links_is_an_error(host):
