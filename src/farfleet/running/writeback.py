@@ -35,6 +35,10 @@ def write_times(source: TaskFile, model: str, times: Times, target: Path) -> Non
     except YAMLError as error:
         raise _unsafe(source) from error
     for entry in data["tasks"]:
+        # What a task takes from another through a merge key must not follow that one's new times.
+        if entry.merge and entry.get("seconds"):
+            _own(entry, "seconds")
+    for entry in data["tasks"]:
         if any(times.get(str(entry["name"]), {}).values()):
             _update(entry, model, times[str(entry["name"])])
     as_json = is_json or target.suffix.lower() == ".json"

@@ -52,8 +52,9 @@ class Card:
         # Each instance's device; None where it has no single one, as after a kill halfway through making it.
         self.standing: dict[Place, str | None] = {}
         self.operation: Operation | None = None
-        # How often, and since when, operations have failed in a row.
-        self.failures, self.failing_since, self.resting_until = 0, 0.0, 0.0
+        # When each operation has failed, since it last succeeded.
+        self.failures: dict[Operation, list[float]] = {}
+        self.resting_until = 0.0
         self._host, self._lock, self._handles = host, lock, handles
         self._opened: tuple[Writer, Gpu] | None = None
 

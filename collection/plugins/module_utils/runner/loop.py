@@ -60,6 +60,7 @@ class Runner:
         self._slots: list[Slot] = []
         self._slot_of: dict[str, Slot] = {}
         self._specs: dict[str, Spec] = {}
+        self._seconds: dict[str, float] = {}
         self._published: set[str | None] = set()
         self._left_behind: set[Place] = set()
         self._watched: set[str] = set()
@@ -133,7 +134,7 @@ class Runner:
     def _load(self) -> None:
         progress = self._batch.progress
         self._is_stale, self._specs, self._cores = False, self._batch.specs(), Cores(self._batch)
-        self._slots, self._slot_of = [], {}
+        self._slots, self._slot_of, self._seconds = [], {}, progress.assignment.seconds()
         held = self._batch.held_gpus()
         for slot in schedule.slots_of(progress.assignment):
             if any(progress.status(name) in (QUEUED, RUNNING) for name in slot.queue):
@@ -196,11 +197,9 @@ class Runner:
             cpus = self._cores.claim(spec.cpus, place.gpu, supervisor) if spec.cpus else []
             if cpus is None:
                 return
-            token = secrets.token_hex(8)
-            attempt = Attempt(
-                name, token, record.content, place, device, supervisor, time.time(), cpus, bool(spec.image)
-            )
-            self._cores.keep_others_off([*batch.progress.running.values(), attempt] if cpus else self._running())
+            token, how = secrets.token_hex(8), (cpus, bool(spec.image), self._seconds.get(name, 0.0))
+            attempt = Attempt(name, token, record.content, place, device, supervisor, time.time(), *how)
+            self._cores.keep_others_off([*self._running(), attempt] if cpus else self._running())
             order = self._launcher.order(spec, attempt, cpus or self._cores.left_over, slice_name)
         except FarfleetError as error:
             self._fail([name], f"could not start: {error}")
@@ -263,7 +262,8 @@ class Runner:
         self._in_background(perform)
 
     def _performed(self, card: Card, operation: Operation, times: tuple[float, float] | None) -> None:
-        card.operation, card.failures = None, 0
+        card.operation = None
+        card.failures.pop(operation, None)
         if times:
             self._batch.record("changed", action=operation.action, place=operation.place, began=times[0], at=times[1])
         else:
@@ -272,14 +272,15 @@ class Runner:
     def _not_performed(self, card: Card, operation: Operation, error: FarfleetError) -> None:
         now = time.monotonic()
         card.operation, card.resting_until = None, now + RETRY_PAUSE
-        card.failures, card.failing_since = card.failures + 1, card.failing_since if card.failures else now
+        failures = card.failures.setdefault(operation, [])
+        failures.append(now)
         blocked = [slot for slot in self._waiting(card) if slot.place.overlaps(operation.place)]
-        if card.failures == 1 and str(error) not in self._batch.progress.problems:
+        if len(failures) == 1 and str(error) not in self._batch.progress.problems:
             self._batch.record("problem", text=str(error))
-        is_patient = blocked and isinstance(error, InUse) and now - card.failing_since < IN_USE_PATIENCE
-        if is_patient or card.failures < TRIES:
+        is_patient = blocked and isinstance(error, InUse) and now - failures[0] < IN_USE_PATIENCE
+        if is_patient or len(failures) < TRIES:
             return
-        card.failures = 0
+        del card.failures[operation]
         if operation.action == DESTROY:
             self._left_behind.add(operation.place)
             self._batch.record("problem", text=f"{operation.place} could not be destroyed, and is left on {card.uuid}")

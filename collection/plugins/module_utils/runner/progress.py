@@ -68,6 +68,9 @@ class Assignment:
             for instance in gpu["instances"]:
                 yield from ((Place.of(gpu, instance), run) for run in instance["tasks"])
 
+    def seconds(self) -> dict[str, float]:
+        return {run["name"]: run["end"] - run["start"] for _, run in self.runs()}
+
     def places(self) -> dict[str, Place]:
         earlier = {name: Place(*place) for name, place in self.earlier.items()}
         return earlier | {run["name"]: place for place, run in self.runs()}
@@ -84,6 +87,7 @@ class Attempt:
     started: float
     cpus: Sequence[int] = ()
     in_container: bool = False
+    planned_seconds: float = 0.0
     ended: float | None = None
 
     @classmethod
@@ -225,7 +229,8 @@ class Progress:
         self.running[attempt.name] = attempt
 
     def _on_end(self, event: Event) -> None:
-        attempt = replace(self.running.pop(event["name"]), ended=event["at"])
+        attempt = self.running.pop(event["name"])
+        attempt = replace(attempt, started=event.get("began", attempt.started), ended=event["at"])
         self.attempts.append(attempt)
         record = self.records[attempt.name]
         # Otherwise the task changed while it ran, and has yet to run as it is now.

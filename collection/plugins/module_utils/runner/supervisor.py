@@ -39,7 +39,7 @@ def main() -> NoReturn:
         os._exit(0)
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *STOP_SIGNALS})
     _prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    outcome = {**_attempt(order), "at": time.time()}
+    outcome = {"began": time.time(), **_attempt(order), "at": time.time()}
     _record(order["outcome"], outcome)
     processes.end_all(_remaining)
     if outcome["outcome"] != "done":

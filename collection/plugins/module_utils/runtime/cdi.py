@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..converge import AnyResource, Resource
 from ..errors import FarfleetError
 from ..host import Host
-from ..mig import nvml
+from ..mig import nvml, records
 from ..steps import Step
 from ..store import StateFile
 from . import ctk
@@ -30,6 +30,8 @@ class Driver:
     devices: frozenset[str]
     # UUIDs and indices of the GPUs with MIG on. Toolkits before 1.18 list these too.
     parents: frozenset[str] = frozenset()
+    # While a batch holds GPUs, their devices. These come and go, and its runner lists one before a container needs it.
+    passing: frozenset[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,11 @@ class Specification:
                 faults.append(wording.format(min(names) + (f" and {len(names) - 1} more" if len(names) > 1 else "")))
         return tuple(faults)
 
+    def lasting_faults(self, driver: Driver, host: Host) -> tuple[str, ...]:
+        """Leave out what a running batch brings about."""
+        listed = replace(driver, devices=driver.devices - (driver.passing or frozenset()) | self.devices)
+        return tuple(fault for fault in self.faults(listed, host) if "/nvidia-caps/" not in fault)
+
 
 @dataclass(frozen=True)
 class Observed:
@@ -92,6 +99,9 @@ class CdiSpecification(Resource[Observed, Step]):
             return Observed(record, specification)
         missing = ("it is missing",) if driver.devices else ()
         faults = specification.faults(driver, self.host) if specification else missing
+        if driver.passing is not None:
+            settled = driver.devices - driver.passing
+            faults = specification.lasting_faults(driver, self.host) if specification else missing * bool(settled)
         return Observed(record, specification, driver, faults, self.host.has_program(ctk.PROGRAM))
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[Step]:
@@ -181,4 +191,7 @@ def read_driver(host: Host) -> Driver | None:
         return None
     devices = [device for gpu in snapshot.gpus for device in (gpu.devices if gpu.mig_enabled else [gpu])]
     parents = frozenset(name for gpu in snapshot.gpus if gpu.mig_enabled for name in (gpu.uuid, str(gpu.index)))
-    return Driver(snapshot.driver_version, frozenset(device.uuid for device in devices if device.uuid), parents)
+    stored = records.load(host)
+    held = [gpu for gpu in snapshot.gpus if gpu.uuid in stored and stored[gpu.uuid].held]
+    passing = frozenset(device.uuid for gpu in held for device in gpu.devices if device.uuid) if held else None
+    return Driver(snapshot.driver_version, frozenset(each.uuid for each in devices if each.uuid), parents, passing)

@@ -82,7 +82,6 @@ def describe_member(options: Mapping[str, Any], host: Host, gpus: Sequence[Gpu])
 
 def _describe_batch(batch: Batch) -> dict[str, Any]:
     progress, planned = batch.progress, batch.progress.assignment.places()
-    seconds = {run["name"]: run["end"] - run["start"] for _, run in progress.assignment.runs()}
     return {
         "tasks": {
             name: [record.status, record.content, record.spec, planned.get(name) or (last and last.place)]
@@ -90,7 +89,7 @@ def _describe_batch(batch: Batch) -> dict[str, Any]:
             for last in [progress.running.get(name, record.last)]
         },
         "running": {
-            name: {"place": each.place, "elapsed": time.time() - each.started, "seconds": seconds.get(name)}
+            name: {"place": each.place, "seconds_left": each.started + each.planned_seconds - time.time()}
             for name, each in progress.running.items()
         },
         # With those that have gone: the GPUs were read a moment before the journal.

@@ -31,7 +31,7 @@ class MemberBatch:
     """What a node's journal says of a workload."""
 
     tasks: Mapping[str, KnownTask] = field(default_factory=dict)
-    # Each one's place, the seconds that it has run, and those that it was planned to.
+    # Each one's `place`, and its `seconds_left` by the plan that it began under.
     running: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     made: tuple[Place, ...] = ()
 

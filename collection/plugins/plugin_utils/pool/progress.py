@@ -36,7 +36,7 @@ def pool_gpus(member: Member) -> list[PoolGpu]:
     gpus = []
     for gpu, blank in zip(member.gpus, member.pool_gpus(None), strict=True):
         running = {
-            Place(*each["place"]): round(max((each["seconds"] or 0) - each["elapsed"], OVERDUE_SECONDS), 1)
+            Place(*each["place"]): round(max(each["seconds_left"], OVERDUE_SECONDS), 1)
             for each in member.batch.running.values()
             if each["place"][0] == gpu.uuid
         }

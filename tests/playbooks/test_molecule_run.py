@@ -1,0 +1,5 @@
+from tests.support.molecule import run_scenario
+
+
+def test_a_batch_runs_once_and_then_only_what_changed(tmp_path):
+    run_scenario("run", tmp_path)

@@ -1,0 +1,56 @@
+"""`mode: run` through the real Ansible. The molecule scenario covers site.yml's first and second run."""
+
+import json
+
+import pytest
+
+from tests.support.batches import Trace, kill_batches
+
+SECRET = "correct horse battery"
+
+
+@pytest.fixture
+def trace(fleet):
+    yield Trace(fleet.folder)
+    for node in fleet.nodes.values():
+        kill_batches(node)
+
+
+def test_every_host_starts_before_any_waits_and_a_failed_task_fails_its_host(fleet, trace):
+    for host in ("a", "b"):
+        fleet.add(host, ["A30"], ["pool"], systemd=False)
+    # Neither can end until both have started, which one fork would never get to if a host waited first.
+    meet = f"until [ $(grep -c start {trace.path}) = 2 ]; do sleep 0.1; done"
+    common = {"seconds": {"4g": 10}, "timeout": 200, "env": {"TOKEN": SECRET}}
+    tasks = [
+        {"name": "{{ good }}", "command": trace.command("good", meet), **common},
+        {"name": "bad", "command": trace.command("bad", f"{meet}; false"), **common},
+    ]
+    fleet.write("night.yml", {"version": 1, "tasks": tasks})
+    options = {"workload": "night.yml", "pool": "pool", "mode": "run", "effort": 0.05, "plan": "plan.json"}
+
+    run = fleet.tasks([{"farfleet.node.reconcile": options}], "--forks=1", "--diff", fails=True)
+
+    results = {result["tasks"][0]["name"]: result for result in run.of("reconcile").values()}
+    assert results["{{ good }}"]["tasks"][0]["status"] == "done" and run.changed == ["a", "b"]
+    assert "1 of 1 tasks did not succeed: 'bad' exited with 1" in run.errors and "good" not in run.errors
+    assert SECRET not in json.dumps(run.results) + (fleet.folder / "plan.json").read_text()
+
+
+def test_site_yml_profiles_on_opt_in_and_the_command_line_follows_and_cancels(fleet, trace):
+    declaration = {"workload": "night.yml", "mode": "run", "profile": True, "wait": False, "effort": 0.05}
+    node = fleet.add("a", ["A30"], variables={"farfleet_reconcile": declaration}, systemd=False)
+    measured = {"name": "measured", "memory_gb": 20, "command": trace.command("measured")}
+    endless = {"name": "{{ endless }}", "seconds": {"4g": 9}, "command": trace.command("endless", gate="never")}
+    fleet.write("night.yml", {"version": 1, "tasks": [measured, endless]})
+
+    fleet.site()
+    trace.await_start("endless")
+    status = fleet.command("farfleet", "status", "-i", "inventory.yml", "--workload", "night")
+    cancel = fleet.command("farfleet", "cancel", "-i", "inventory.yml", "{{ endless }}")
+    again = fleet.site(fails=True)
+
+    assert "a: night: running; " in status.stdout and "{{ endless }}" in status.stdout
+    assert cancel.stdout == "a: Cancelled 1 task: {{ endless }}\n", cancel.stderr
+    assert not again.changed and "'{{ endless }}' was cancelled" in again.errors
+    assert sorted(trace.started) == ["endless", "measured", "measured"] and node.layout(0) == []

@@ -1,0 +1,71 @@
+"""A batch under real systemd and Docker. Only the GPU is simulated."""
+
+import json
+
+import pytest
+
+from tests.support.batches import eventually
+
+FOLDER = "/srv/batch"
+SHOW = """
+    echo "$(id -u) $PWD $TOKEN $NVIDIA_VISIBLE_DEVICES $NVIDIA_DRIVER_CAPABILITIES $PATH"
+    grep Cpus_allowed_list /proc/self/status
+"""
+TASKS = [
+    {
+        "name": "contained",
+        "image": "busybox",
+        "command": ["/bin/sh", "-c", SHOW],
+        "env": {"TOKEN": "hunter2", "PATH": "/bin:/own"},
+        "capabilities": ["compute", "video"],
+        "dir": FOLDER,
+        "user": "nobody",
+        "cpus": 1,
+    },
+    {"name": "stuck", "image": "busybox", "command": ["sh", "-c", "trap '' TERM; echo up; sleep 9999"]},
+    {"name": "patient", "command": f"cat /proc/self/cgroup; until [ -e {FOLDER}/go ]; do sleep 1; done"},
+]
+
+
+@pytest.fixture
+def batch_guest(guest):
+    guest.run(f"mkdir {FOLDER}")
+    assert not guest.module("container_runtime", engine="docker")["failed"]
+    yield guest
+    guest.module("batch", action="cancel")
+    assert not guest.module("reconcile", name="inline", state="absent")["failed"]
+    assert not guest.module("container_runtime", engine="docker", state="absent")["failed"]
+    guest.run(f"rm -r {FOLDER} /var/log/farfleet")
+
+
+def _log(guest, name):
+    return guest.run(f"cat /var/log/farfleet/inline/{name}.log", check=False).stdout
+
+
+def _runner_unit(guest):
+    [unit] = json.loads(guest.run("systemctl list-units --output=json 'farfleet-batch-*'").stdout)
+    return unit["unit"]
+
+
+def test_container_tasks_and_a_killed_runner(batch_guest):
+    guest = batch_guest
+    workload = {"version": 1, "tasks": [{**task, "seconds": {"1g": 10}} for task in TASKS]}
+    started = guest.module("reconcile", workload=workload, devices=[0], mode="run", wait=False, effort=0.05)
+    assert not started["failed"], started["msg"]
+    eventually(lambda: _log(guest, "stuck") and _log(guest, "patient"), timeout=400)
+
+    guest.run(f"systemctl kill --signal=KILL {_runner_unit(guest)}; touch {FOLDER}/go")
+    guest.module("batch", action="cancel", tasks=["stuck"])
+    [batch] = guest.module("batch", action="wait")["batches"]
+
+    tasks = {task["name"]: task for task in batch["tasks"]}
+    assert [(task["status"], task["attempts"]) for _, task in sorted(tasks.items())] == [
+        ("done", 1),
+        ("done", 1),
+        ("cancelled", 1),
+    ]
+    uuid, cpus = tasks["contained"]["uuid"], tasks["contained"]["cpus"]
+    expected = ["65534", FOLDER, "hunter2", uuid, "compute,video", "/bin:/own", "Cpus_allowed_list:", cpus]
+    assert _log(guest, "contained").split() == expected and _log(guest, "patient").strip().endswith(".scope")
+    assert guest.run("docker ps --all --quiet --filter name=farfleet").stdout == ""
+    assert guest.simulated("node.layout(0)") == [] and "hunter2" not in guest.run("journalctl --boot").stdout
