@@ -25,7 +25,7 @@ _OFFLINE_ONLY = ("workload", "gpus", "static", "algorithm", "effort")
 
 @click.command("plan")
 @click.argument("workload", type=click.Path(readable=False, path_type=Path), required=False)
-@click.option("--gpus", metavar="MODEL:N[,...]", help="The GPUs to plan for, such as H100-80GB:8,A30:2.")
+@click.option("--gpus", metavar="MODEL:N[,...]", help="The GPUs to plan for, such as H100-80GB:8,A30:2,L4/no-mig:1.")
 @click.option("--static", is_flag=True, help="Give each GPU one layout, and never repartition.")
 @click.option(
     "--algorithm",

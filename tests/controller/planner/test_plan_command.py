@@ -116,10 +116,28 @@ def test_the_gpu_list_takes_any_case_and_blanks():
     ]
 
 
+def test_a_card_without_mig_is_one_slot_and_takes_only_what_fits_its_memory(tmp_path):
+    tasks = [{"name": f"needs {gb}", "memory_gb": gb, "seconds": {"L4": {"whole": 5}}} for gb in (24, 25)]
+    (tmp_path / "w.json").write_text(json.dumps({"version": 1, "tasks": tasks}))
+    plan = json.loads(run(tmp_path / "w.json", "--gpus", "A30,l4/NO-MIG", "--json", "--effort", 0).stdout)
+    [slot] = plan["gpus"][1]["instances"]
+    assert (slot["profile"], len(slot["tasks"]), plan["makespan"]) == ("whole", 2, 10)
+    with pytest.raises(InvalidInput, match=r"^[^\n]*'needs 25' fits nowhere.*the largest has 24 GB"):
+        run(tmp_path / "w.json", "--gpus", "L4/no-mig/24gb:2")
+
+
+def test_a_known_card_without_mig_keeps_its_name_and_memory():
+    [(without,), (usual,)] = map(parse_gpu_list, ["a30/no-mig", "A30"])
+    assert without.is_whole and without.model.key == "A30" and without.model.memory_mib == usual.model.memory_mib
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("H100-80G:1", "Did you mean H100-80GB"),
+        ("L4:2", "not a known model.*L4/no-mig"),
+        ("A100/40gb", "Did you mean A100-40GB"),
+        ("L4/no-mig/0gb", "not a known model"),
         ("A30:0", "not MODEL:N"),
         ("A30:two", "not MODEL:N"),
         ("", "not MODEL:N"),

@@ -2,32 +2,47 @@
 
 from __future__ import annotations
 
+import math
 import re
 
 from ...module_utils.errors import InvalidInput
 from ...module_utils.mig.catalogue import MODELS
+from ...module_utils.mig.model import GpuModel
 from ..manifest import model_identity
 from ..schemas import suggest
 from .inputs import MAX_GPUS, PoolGpu
 
 OFFLINE = "offline"
+# For a card whose memory is not given.
+AMPLE_MEMORY_MIB = 2**30
+_WITHOUT_MIG = re.compile(r"(?P<name>[^/]*[^/\s])\s*/no-mig(?:/(?P<gb>[1-9][0-9]{0,3})gb)?", re.IGNORECASE)
+_KNOWN = {model_identity(key): model for key, model in MODELS.items()}
 
 
 def parse_gpu_list(text: str) -> tuple[PoolGpu, ...]:
     """Return empty GPUs, numbered from 0 on a node called `offline`. `MODEL` alone is one GPU."""
-    known = {model_identity(key): model for key, model in MODELS.items()}
     gpus: list[PoolGpu] = []
     for entry in text.split(","):
         parts = re.fullmatch(r"\s*([^:\s][^:]*?)\s*(?::\s*0*([1-9][0-9]{0,8})\s*)?", entry)
         if not parts:
             remedy = "Write a model and a count of at least 1, such as H100-80GB:8,A30:2."
             raise InvalidInput(f"{entry!r:.80} is not MODEL:N", where="--gpus", remedy=remedy)
-        model, count = known.get(model_identity(parts[1])), int(parts[2] or 1)
-        if model is None:
-            raise InvalidInput(
-                f"{parts[1]!r:.80} is not a known model", where="--gpus", remedy=suggest(parts[1], MODELS)
-            )
+        model, count = _model(parts[1]), int(parts[2] or 1)
         if len(gpus) + count > MAX_GPUS:
             raise InvalidInput(f"this is over the limit of {MAX_GPUS:,} GPUs", where="--gpus", remedy="Split the pool.")
         gpus += [PoolGpu(OFFLINE, len(gpus) + at, model) for at in range(count)]
     return tuple(gpus)
+
+
+def _model(text: str) -> GpuModel:
+    """A card without MIG has to say so, or a misspelt model would be planned as one."""
+    if model := _KNOWN.get(model_identity(text)):
+        return model
+    card = _WITHOUT_MIG.fullmatch(text)
+    if not card:
+        remedy = f"{suggest(text, MODELS)} Write a card without MIG as L4/no-mig, or with its memory as L4/no-mig/24gb."
+        raise InvalidInput(f"{text!r:.80} is not a known model", where="--gpus", remedy=remedy)
+    known = _KNOWN.get(model_identity(card["name"]))
+    usual_mib = known.memory_mib if known else AMPLE_MEMORY_MIB
+    memory_mib = math.ceil(int(card["gb"]) * 1e9 / 2**20) if card["gb"] else usual_mib
+    return GpuModel(known.key if known else card["name"], memory_mib, ())
