@@ -127,6 +127,19 @@ def test_a_lost_toolkit_stops_repartitioning_before_it_starts(site):
     assert site.node.calls() == []
 
 
+def test_a_lost_toolkit_does_not_stop_a_layout_that_stays(site):
+    """Otherwise site.yml's gate would keep out the very run that installs it again, or gives CDI up."""
+    site.converge(engine="none", cdi=True)
+    repartition(site)
+    site.node.remove_program("nvidia-ctk")
+    site.node.path(SPECIFICATION).unlink()
+
+    result = repartition(site, check=True)
+
+    assert (result.get("msg"), result["changed"]) == (None, False)
+    assert f"{SPECIFICATION} is stale" in result["warnings"][0]
+
+
 def test_it_is_back_after_a_reboot_with_the_replayed_instances(site):
     assert site.converge(engine="none", cdi=True)["persistent"]
     repartition(site)

@@ -136,6 +136,19 @@ def test_mesos_is_warned_of_only_where_an_agent_has_state_and_its_resources_chan
     assert not warned(settle(**options))
 
 
+def test_a_card_that_has_left_does_not_stop_the_others_layouts(node):
+    settle(format="slurm", devices=[node.gpu_uuid(1), 2])
+    record = next(path for path in node.path("/var/lib/farfleet").glob("*.json") if "slurm" in path.read_text())
+    record.write_text(record.read_text().replace(node.gpu_uuid(1), "GPU-replaced"))
+
+    result = run("mig", gpus=[{"devices": [2], "profiles": {"7g.80gb": 1}}])
+
+    assert (result.get("msg"), node.layout(2)) == (None, ["7g.80gb@0"])
+    assert f"{GRES} is not kept current: this node has no GPU GPU-replaced" in result["warnings"][0]
+    assert "has no GPU GPU-replaced" in run(format="slurm", devices=["GPU-replaced", 2])["msg"]
+    assert "7g.80gb" in settle(format="slurm", devices=[node.gpu_uuid(1), 2])["gres"]
+
+
 def test_boot_writes_the_new_uuids(node):
     repartition()
     settle(format="nomad", devices=[0])

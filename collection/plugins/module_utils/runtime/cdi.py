@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..converge import AnyResource, Resource
-from ..errors import FarfleetError
+from ..errors import FarfleetError, Unsupported
 from ..host import Host
 from ..mig import nvml, records
 from ..steps import Step
@@ -87,9 +87,11 @@ class Observed:
 class CdiSpecification(Resource[Observed, Step]):
     name = "cdi"
 
-    def __init__(self, host: Host, *, wanted: bool = True) -> None:
+    def __init__(self, host: Host, *, wanted: bool = True, follows: bool = False) -> None:
+        """One that `follows` another concern must not stop a run that may be about to bring the toolkit back."""
         self.host = host
         self.wanted = wanted
+        self.follows = follows
 
     def observe(self) -> Observed:
         record, text = RECORD.load(self.host), self.host.read(SPECIFICATION)
@@ -113,7 +115,15 @@ class CdiSpecification(Resource[Observed, Step]):
         if any(step.action == INSTALL_TOOLKIT for step in upstream):
             reasons.append("the toolkit changes")
         elif reasons and observed.driver and not observed.has_toolkit:
-            raise ctk.missing()
+            if not self.follows:
+                raise ctk.missing()
+            if reasons == list(observed.faults):
+                return []
+            raise Unsupported(
+                f"`{ctk.PROGRAM}` is not on the node's PATH, so this file could not follow the change of devices",
+                where=SPECIFICATION,
+                remedy="First run the container_runtime role alone, with `toolkit` to install it or with `cdi: false`.",
+            )
         if reasons and observed.driver:
             return [Step("generate_cdi", SPECIFICATION, f"generate the CDI specification ({'; '.join(reasons)})")]
         return [] if observed.record else [Step("adopt_cdi", SPECIFICATION, "keep the CDI specification current")]
@@ -154,6 +164,8 @@ class CdiSpecification(Resource[Observed, Step]):
             return ()
         if observed.driver is None:
             return ["No NVIDIA driver is loaded, so the CDI specification waits for the next run or boot."]
+        if self.follows and observed.faults and not observed.has_toolkit:
+            return [f"{SPECIFICATION} is stale, and `{ctk.PROGRAM}` is not on the node's PATH to generate it."]
         return [
             f"{folder}/{path.name} also describes {KIND} and is not kept current. Remove it."
             for folder in SPECIFICATION_DIRS
@@ -181,7 +193,7 @@ class CdiSpecification(Resource[Observed, Step]):
 
 def followers(host: Host) -> list[AnyResource]:
     """Return the resources that must follow any that change the node's GPU devices."""
-    return [CdiSpecification(host)] if RECORD.load(host) else []
+    return [CdiSpecification(host, follows=True)] if RECORD.load(host) else []
 
 
 def read_driver(host: Host) -> Driver | None:

@@ -38,7 +38,7 @@ def resources(options: Mapping[str, Any], host: Host, policy: Policy) -> list[An
 
 
 def boot_resources(host: Host) -> list[AnyResource]:
-    return cdi.followers(host)
+    return [cdi.CdiSpecification(host)] if cdi.followers(host) else []
 
 
 def _removal(declaration: Declaration, host: Host) -> list[AnyResource]:

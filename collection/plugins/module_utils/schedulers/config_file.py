@@ -9,6 +9,7 @@ from typing import Any
 
 from ..converge import Resource
 from ..cpuset.resources import RECORD_ACTION
+from ..errors import InvalidInput
 from ..host import Host
 from ..steps import OptIn, Step
 from . import record
@@ -29,6 +30,7 @@ class Observed:
     wanted: Rendered | None
     # Where a Mesos agent has saved the resources that it must come back with.
     checkpoint: str | None
+    unfit: str = ""
 
 
 class ConfigFile(Resource[Observed, Step]):
@@ -56,7 +58,13 @@ class ConfigFile(Resource[Observed, Step]):
             return Observed(kept, files, None, None)
         checkpoint = f"{settings.mesos_work_dir}/meta/slaves/latest"
         has_checkpoint = os.path.lexists(self._host.path(checkpoint))
-        return Observed(kept, files, self._render(settings), checkpoint if has_checkpoint else None)
+        try:
+            return Observed(kept, files, self._render(settings), checkpoint if has_checkpoint else None)
+        except InvalidInput as error:
+            # The recorded `devices` no longer fit the node. Failing here would keep out the run that corrects them.
+            if not self._follows:
+                raise
+            return Observed(kept, files, None, None, unfit=f"{settings.path} is not kept current: {error}")
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[Step]:
         kept, settings, steps = observed.record, self._settings, []
@@ -101,7 +109,7 @@ class ConfigFile(Resource[Observed, Step]):
             self._put(path, text)
         if record.load(self._host) != observed.record:
             record.save(self._host, observed.record)
-        if self._follows and self._settings:  # Instances that were remade have new UUIDs.
+        if self._follows and self._settings and observed.wanted:  # Instances that were remade have new UUIDs.
             fresh = self._render(self._settings)
             if fresh != observed.wanted:
                 self._put(self._settings.path, fresh.text)
@@ -123,7 +131,7 @@ class ConfigFile(Resource[Observed, Step]):
         return {"path": self._settings.path, **observed.wanted.values}
 
     def warnings(self, observed: Observed) -> Sequence[str]:
-        return self._warnings
+        return [*self._warnings, observed.unfit] if observed.unfit else self._warnings
 
     def _render(self, settings: Settings) -> Rendered:
         return render(Offer.read(self._host, settings.devices), settings)
