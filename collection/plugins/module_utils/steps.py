@@ -90,7 +90,8 @@ class Policy:
             return
         remedies = []
         if any(step.occupants for step in steps) and not drained:
-            remedies.append("Let that work finish, or declare `farfleet_scheduler` so that site.yml can drain it.")
+            how = "have site.yml" if self.scheduler else "declare `farfleet_scheduler` so that site.yml can"
+            remedies.append(f"Let that work finish, or {how} drain it.")
         if missing:
             remedies.append(f"To opt in, add {', '.join(missing)} to `allow` (`farfleet_allow` for the roles).")
         raise Refused("; ".join(obstacles), remedy=" ".join([*remedies, "Nothing was changed."]))

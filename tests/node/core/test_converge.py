@@ -79,6 +79,13 @@ def test_no_opt_in_overrides_running_work():
     assert converge([names], Policy(frozenset({OptIn.DRAIN}), drain_follows=True), check_mode=True)["changed"]
 
 
+@pytest.mark.parametrize("scheduler", [None, "slurm"])
+def test_a_refusal_asks_for_a_scheduler_only_where_none_is_declared(scheduler):
+    with pytest.raises(Refused, match="drain it") as refusal:
+        Policy(scheduler=scheduler).require([Step("destroy", "GPU 0", "destroy it", occupants=("pid 1 (a)",))])
+    assert ("declare `farfleet_scheduler`" in str(refusal.value)) is (scheduler is None)
+
+
 def test_success_is_read_back():
     names = Names("", "a")
     names.apply = lambda step: None
