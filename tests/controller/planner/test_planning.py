@@ -261,3 +261,10 @@ def test_a_forked_worker_makes_the_same_plan():
     worker.start()
     assert results.get(timeout=120) == plan
     worker.join()
+
+
+@pytest.mark.parametrize("static", [False, True])
+@pytest.mark.parametrize("model", ["A30", L40S], ids=["A30", "L40S"])
+def test_the_least_time_that_a_manifest_can_give_is_planned(model, static):
+    tasks, gpus = [task(name, {"1g": 5e-324}) for name in "abc"], [gpu(model)]
+    assert_valid(make_plan(tasks, gpus, Options(static=static, effort=0.1)), tasks, gpus)

@@ -17,6 +17,9 @@ from .plan import RESOLUTION
 from .sizes import resolve_sizes, times_on
 from .timeline import Operation, quickest_order
 
+# Far below what a plan shows. Nearer to 0, halving an interval of time no longer narrows it.
+_LEAST_SECONDS = 1e-9
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -101,7 +104,7 @@ def build_problem(tasks: Sequence[Task], gpus: Sequence[PoolGpu]) -> Problem:
             cards[state] = build_card(gpu, columns)
         columns_by_gpu.append(columns)
         cards_by_gpu.append(cards[state])
-    times = np.array(table, dtype=float).reshape(len(table), len(tasks)).T
+    times = np.array(table, dtype=float).reshape(len(table), len(tasks)).T.clip(min=_LEAST_SECONDS)
     return Problem(tasks, gpus, np.ascontiguousarray(times), columns_by_gpu, cards_by_gpu)
 
 
