@@ -32,6 +32,7 @@ class ActionModule(survey.ActionModule):
             return self._verify()
         scheduler = declared(self.context(CONCERNS["scheduler"]))
         assert scheduler, "only a node with a scheduler is guarded"
+        scheduler = replace(scheduler, max_unavailable=self.plan["max_unavailable"])
         drainer = drainer_for(self, scheduler, self.before.cluster)
         return self._begin(drainer, arguments["finishing"]) if arguments["stage"] == "begin" else self._end(drainer)
 

@@ -24,6 +24,6 @@ class ActionModule(FarfleetAction):
         inherited = self.variable(concern.variable)
         options = inherited | given if isinstance(inherited, dict) else given
         schemas.require_none(concern.faults(options, context))
-        scheduler = Scheduler.parse(options, self.host_name)
+        scheduler = Scheduler.parse(options, self.host_name).among(len(self.variables["ansible_play_hosts_all"]))
         drainer = drainer_for(self, scheduler, cluster_for(options, context) if scheduler.is_kubernetes else None)
         return {"drained": state == "drained", **(drainer.drain() if state == "drained" else drainer.resume())}

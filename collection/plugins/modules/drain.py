@@ -27,8 +27,9 @@ options:
   max_unavailable:
     description:
       - The node is drained only while fewer than so many of its cluster's nodes are drained by farfleet.
+      - A percentage, such as V(25%), is of the play's hosts, rounded down and at least 1.
       - With O(drain_command) there is nothing to count, so use the play's C(serial).
-    type: int
+    type: raw
     default: 1
   drain_timeout:
     description: Seconds for the node's work to leave.

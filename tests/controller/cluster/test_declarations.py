@@ -79,7 +79,9 @@ def test_the_declaration_decides_where_labels_go(monkeypatch, options, scheduler
     [
         ({"name": "k8s"}, "Use one of: kubernetes"),
         ({"name": "slurm", "max_unavailable": 0}, "1 or more"),
-        ({"name": "slurm", "max_unavailable": "25%"}, "Give a number of nodes"),
+        ({"name": "slurm", "max_unavailable": "0%"}, "from 1% to 100%"),
+        ({"name": "slurm", "max_unavailable": "101%"}, "from 1% to 100%"),
+        ({"name": "slurm", "max_unavailable": "2"}, "Give a number of nodes"),
         ({"name": "slurm", "node_name": "gpu[1-8]"}, "Name one node"),
         ({"name": "slurm", "mig_strategy": "single"}, "mig_strategy: this does not apply to slurm"),
         ({"name": "kubernetes", "drain_command": ["x"]}, "does not apply to kubernetes"),

@@ -40,6 +40,14 @@ def test_only_a_disruptive_change_rolls():
     assert drained(plan) == ["a", "b", "c"]
 
 
+@pytest.mark.parametrize(("limit", "serial"), [("50%", [3, 2]), ("10%", [1] * 5), ("100%", [5]), (2.0, [2, 2, 1])])
+def test_a_percentage_is_of_the_hosts_that_declare_it_whether_or_not_they_change(limit, serial):
+    scheduler = {"name": "slurm", "max_unavailable": limit}
+    surveys = [survey(f"gpu-{at}", [DESTROY] if at < 5 else [], scheduler) for at in range(7)]
+    plan = Rollout().plan([*surveys, *(survey(f"cpu-{at}", scheduler={"name": "slurm"}) for at in range(20))])
+    assert plan["serial"] == serial and plan["nodes"]["gpu-0"]["max_unavailable"] >= serial[0]
+
+
 def test_a_restart_rolls_and_is_drained_for_only_where_that_is_allowed():
     plan = Rollout().plan([survey("a", [RESTART], allow=["restart"]), survey("b", [RESTART])])
     assert (plan["rolling"], drained(plan)) == (["a", "b"], ["b"])

@@ -95,7 +95,7 @@ def is_web(pod):
 
 
 def test_six_nodes_roll_within_the_limit_and_the_budget(cluster, fleet):
-    build(cluster, fleet, [WHOLE, WHOLE, HALVES, WHOLE, [], WHOLE], max_unavailable=2)
+    build(cluster, fleet, [WHOLE, WHOLE, HALVES, WHOLE, [], WHOLE], max_unavailable="34%")
     add_budget(cluster, "web", "web", 5)
     undisturbed = uids(cluster, "app=web", "gpu-3") | uids(cluster, "app=web", "gpu-5")
     plugins = {name: uids(cluster, PLUGIN, name) for name in fleet.nodes}

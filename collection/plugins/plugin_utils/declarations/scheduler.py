@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...module_utils.errors import FarfleetError, InvalidInput
@@ -20,7 +20,8 @@ COMMAND_KEYS = ("drain_command", "resume_command")
 class Scheduler:
     name: str
     node_name: str
-    max_unavailable: int
+    # A number of nodes, or a percentage such as 25%.
+    max_unavailable: int | str
     drain_timeout: float
     resume_timeout: float
     restart_pods: tuple[str, ...]
@@ -43,6 +44,17 @@ class Scheduler:
     @property
     def is_kubernetes(self) -> bool:
         return self.name == "kubernetes"
+
+    @property
+    def limit(self) -> int:
+        """Until `among` has resolved a percentage, it allows the one node that it always does."""
+        return 1 if isinstance(self.max_unavailable, str) else int(self.max_unavailable)
+
+    def among(self, hosts: int) -> Scheduler:
+        """Resolve a percentage of so many hosts as Ansible's `serial` does: rounded down, and at least 1."""
+        if not isinstance(self.max_unavailable, str):
+            return self
+        return replace(self, max_unavailable=max(1, hosts * int(self.max_unavailable.removesuffix("%")) // 100))
 
 
 def declared(context: Context) -> Scheduler | None:
@@ -90,8 +102,8 @@ def node_options(options: Mapping[str, Any], context: Context) -> dict[str, Any]
 
 
 def drain_options(scheduler: Scheduler) -> dict[str, Any]:
-    keys = ("node_name", "max_unavailable", "drain_timeout", "resume_timeout", *COMMAND_KEYS)
-    return {key: getattr(scheduler, key) for key in keys}
+    keys = ("node_name", "drain_timeout", "resume_timeout", *COMMAND_KEYS)
+    return {key: getattr(scheduler, key) for key in keys} | {"max_unavailable": scheduler.limit}
 
 
 def require_drainable(scheduler: Scheduler) -> None:

@@ -81,7 +81,7 @@ class Outage:
 
     def require_room(self) -> None:
         others = all_nodes(self.api, labelSelector=DRAINED).keys() - {self.name, *self.disregarded}
-        require_room(self.name, others, self.scheduler.max_unavailable)
+        require_room(self.name, others, self.scheduler.limit)
 
 
 @dataclass

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -67,6 +68,7 @@ class Standing:
             "steps": survey.steps(),
             "unfinished": self.is_unfinished,
             "drain": survey.needs_drain,
+            "max_unavailable": survey.scheduler.limit if survey.scheduler else None,
             "out": survey.needs_drain or self.is_out,
             "converge": list(dict.fromkeys([*filter(survey.converging_steps, survey.differs), *followers])),
             "baseline": survey.baseline(),
@@ -85,7 +87,7 @@ class Rollout:
         clusters = [each.cluster for each in surveys] + [each.labels.cluster for each in surveys if each.labels]
         self.views = {cluster: ClusterView(cluster) for cluster in dict.fromkeys(clusters) if cluster}
         standings, faults = [], []
-        for survey in surveys:
+        for survey in self._with_limits(surveys):
             try:
                 standings.append(self.standing(self.with_labels(survey)))
             except FarfleetError as error:
@@ -95,7 +97,7 @@ class Rollout:
         rolling = {each.survey.host: (each, each.survey.scheduler) for each in standings if each.rolls}
         finishing = [s.node_name for each, s in rolling.values() if s and each.is_out and each.is_unfinished]
         candidates = [
-            Candidate(host, self._identity(each.survey), scheduler.max_unavailable, each.is_out)
+            Candidate(host, self._identity(each.survey), scheduler.limit, each.is_out)
             for host, (each, scheduler) in rolling.items()
             if scheduler
         ]
@@ -108,6 +110,15 @@ class Rollout:
             "finishing": finishing,
             "warnings": self.warnings,
         }
+
+    def _with_limits(self, surveys: Sequence[Survey]) -> list[Survey]:
+        """A percentage is of the hosts that declare it, not of a cluster, most of whose nodes may have no GPU."""
+        keys = [(self._identity(each), each.scheduler and each.scheduler.max_unavailable) for each in surveys]
+        alike = Counter(keys)
+        return [
+            replace(each, scheduler=each.scheduler.among(alike[key])) if each.scheduler else each
+            for each, key in zip(surveys, keys, strict=True)
+        ]
 
     def with_labels(self, survey: Survey) -> Survey:
         wanted = survey.labels
