@@ -143,6 +143,19 @@ def test_a_node_whose_plugin_does_not_come_back_stays_cordoned_until_it_does(clu
     assert_untouched(cluster, labels)
 
 
+def test_a_plugin_that_no_selector_finds_is_warned_of(cluster, labels):
+    add_daemon_set(cluster, "vendor", {"k8s-app": "gpu-plugin"}, 1)
+
+    def warnings(**options):
+        drainer(cluster, **options).drain()
+        return drainer(cluster, **options).resume()["warnings"]
+
+    assert not warnings()
+    cluster.api.patch("/api/v1/nodes/a/status", {"status": {"capacity": {"nvidia.com/mig-1g.10gb": "7"}}})
+    assert "add its labels to `restart_pods`" in warnings()[0]
+    assert not warnings(restart_pods=["k8s-app=gpu-plugin"])
+
+
 def test_a_node_that_is_not_ready_stays_cordoned(cluster, labels):
     drainer(cluster).drain()
     cluster.api.patch("/api/v1/nodes/a/status", {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}})

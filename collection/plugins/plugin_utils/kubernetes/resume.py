@@ -91,7 +91,20 @@ class Resumption(Resource[Observed, Step]):
 
     def warnings(self, observed: Observed) -> list[str]:
         theirs = is_cordoned(observed.node) and not (observed.change or Change()).holds_cordon(observed.node)
-        return [f"{self.scheduler.node_name} stays cordoned, because someone else cordoned it"] if theirs else []
+        found = [f"{self.scheduler.node_name} stays cordoned, because someone else cordoned it"] if theirs else []
+        if self._has_unknown_plugin(observed):
+            found.append(
+                f"{self.scheduler.node_name} offers NVIDIA devices, but `restart_pods` selects no pod on it. "
+                "Its device plugin lists the old devices until it is restarted; add its labels to `restart_pods`."
+            )
+        return found
+
+    def _has_unknown_plugin(self, observed: Observed) -> bool:
+        capacity = observed.node.get("status", {}).get("capacity", {})
+        offers = any(name.startswith("nvidia.com/") and count != "0" for name, count in capacity.items())
+        if not offers or (observed.change or Change()).still_paused(observed.node):
+            return False
+        return not device_readers(self.api, self.scheduler.node_name, self.scheduler.restart_pods)
 
     def _await_readiness(self) -> None:
         unready = wait_for(self._unready, self.scheduler.resume_timeout)
