@@ -156,6 +156,20 @@ def test_a_plugin_that_no_selector_finds_is_warned_of(cluster, labels):
     assert not warnings(restart_pods=["k8s-app=gpu-plugin"])
 
 
+def test_a_plugin_that_a_taint_would_keep_away_is_not_stopped(cluster, labels):
+    tolerated = {"key": "nvidia.com/gpu", "effect": "NoSchedule"}
+    add_daemon_set(cluster, "plugin", {"app": PLUGIN_APP}, 1, tolerations=[{**tolerated, "operator": "Exists"}])
+    harmless = [tolerated, {"key": "spot", "effect": "PreferNoSchedule"}]
+    as_operator(cluster, "a", {"spec": {"taints": [*harmless, {"key": "pool", "effect": "NoSchedule"}]}})
+    with pytest.raises(Refused, match="DaemonSet default/plugin, and the taint pool:NoSchedule would keep it away"):
+        drainer(cluster).drain()
+    assert_untouched(cluster, labels)
+    as_operator(cluster, "a", {"spec": {"taints": harmless}})
+    drainer(cluster).drain()
+    drainer(cluster).resume()
+    assert_untouched(cluster, labels)
+
+
 def test_a_node_that_is_not_ready_stays_cordoned(cluster, labels):
     drainer(cluster).drain()
     cluster.api.patch("/api/v1/nodes/a/status", {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}})

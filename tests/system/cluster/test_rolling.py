@@ -213,15 +213,17 @@ def test_a_budget_that_never_allows_eviction_stops_the_run_with_every_node_in_se
     assert (cordoned(cluster), fleet.mutations()) == (set(), {})
 
 
-def test_an_unknown_node_and_a_running_mig_manager_are_named_before_any_change(cluster, fleet):
+def test_an_unknown_node_a_mig_manager_and_a_taint_that_bars_the_plugin_are_named_before_any_change(cluster, fleet):
     build(cluster, fleet, [WHOLE] * 3)
     manager = {"nvidia.com/gpu.deploy.mig-manager": "true"}
     as_operator(cluster, "gpu-1", {"metadata": {"labels": manager}})
     add_daemon_set(cluster, "manager", {"app": "nvidia-mig-manager"}, 1, nodeSelector=manager)
+    fleet.declare("gpu-2", farfleet_labels={"taints": [{"key": "pool", "effect": "NoSchedule"}]})
     cluster.api.delete("/api/v1/nodes/gpu-3")
     with cordon_history(cluster) as history:
         said = fleet.site(fails=True).errors
     assert "gpu-1: the GPU Operator's MIG Manager (default/manager-" in said
+    assert "gpu-2: the change would stop the pod of DaemonSet default/plugin, and the taint pool:NoSchedule" in said
     assert "gpu-3: the cluster at" in said
     assert (history, fleet.mutations()) == ([set()], {})
 

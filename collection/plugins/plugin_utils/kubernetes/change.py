@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ...module_utils.errors import Refused
 from ...module_utils.label_syntax import OWN_PREFIX
-from .client import FIELD_MANAGER, Api, Object, labels_of
-from .nodes import Record, daemon_set_of, is_terminating, pod_name, pods_on
+from .client import FIELD_MANAGER, Api, Object, is_ready, labels_of
+from .labels import as_taint, tolerates
+from .nodes import Record, daemon_set_of, get_daemon_set, is_terminating, pod_name, pods_on
 
 RECORD = Record(f"{OWN_PREFIX}change")
 # A label, so that the API can list the nodes that count against max_unavailable.
@@ -83,3 +85,26 @@ def device_readers(api: Api, node_name: str, selectors: Iterable[str]) -> list[O
     """Return the node's DaemonSet pods that list its devices only when they start."""
     pods = (pod for selector in (OPERATOR_PODS, *selectors) for pod in pods_on(api, node_name, selector))
     return list({pod_name(pod): pod for pod in pods if daemon_set_of(pod) and not is_terminating(pod)}.values())
+
+
+def awaited_daemon_sets(api: Api, node_name: str, selectors: Iterable[str]) -> tuple[str, ...]:
+    """Return those whose ready pod a change stops, and which must have one again afterwards."""
+    pausable = [pod for pod in pods_on(api, node_name) if selects(pod, OPERATOR_LABELS)]
+    pods = pausable + device_readers(api, node_name, selectors)
+    return tuple(sorted({str(daemon_set_of(pod)) for pod in pods if is_ready(pod)}))
+
+
+def require_way_back(api: Api, node_name: str, selectors: Iterable[str], taints: Mapping[str, str]) -> None:
+    """A NoSchedule taint spares the pod that runs, but keeps its successor off the node."""
+    # Kubernetes' own come and go, and it lets DaemonSets' pods tolerate them.
+    lasting = [each for each in taints if not each.startswith("node.kubernetes.io/")]
+    barring = [each for each in lasting if not each.endswith(":PreferNoSchedule")]
+    for name in awaited_daemon_sets(api, node_name, selectors) if barring else ():
+        daemon_set = get_daemon_set(api, name)
+        for taint in barring:
+            if daemon_set and not tolerates(daemon_set["spec"]["template"], as_taint(taint, taints[taint])):
+                raise Refused(
+                    f"the change would stop the pod of DaemonSet {name}, and the taint {taint} would keep it away",
+                    where=node_name,
+                    remedy="Add a toleration to the DaemonSet, or remove the taint.",
+                )

@@ -15,8 +15,20 @@ from ...module_utils.drain.limit import require_room
 from ...module_utils.errors import Refused
 from ...module_utils.steps import Policy, Step
 from ..declarations.scheduler import Scheduler
-from .change import DRAINED, OPERATOR_LABELS, PAUSED, Change, device_readers, ending, is_cordoned, is_drained, selects
-from .client import Api, Object, Rejected, is_ready, labels_of, wait_for
+from .change import (
+    DRAINED,
+    OPERATOR_LABELS,
+    PAUSED,
+    Change,
+    awaited_daemon_sets,
+    ending,
+    is_cordoned,
+    is_drained,
+    require_way_back,
+    selects,
+)
+from .client import Api, Object, Rejected, labels_of, wait_for
+from .labels import NodeMarks
 from .nodes import (
     all_nodes,
     controller_of,
@@ -74,10 +86,8 @@ class Outage:
             return replace(earlier, baseline={**self.baseline, **earlier.baseline})
         if earlier:
             return replace(earlier, baseline=None)
-        pausable = [pod for pod in pods_on(self.api, self.name) if selects(pod, OPERATOR_LABELS)]
-        readers = device_readers(self.api, self.name, self.scheduler.restart_pods)
-        awaited = {str(daemon_set_of(pod)) for pod in pausable + readers if is_ready(pod)}
-        return Change(awaited=tuple(sorted(awaited)), baseline=self.baseline)
+        awaited = awaited_daemon_sets(self.api, self.name, self.scheduler.restart_pods)
+        return Change(awaited=awaited, baseline=self.baseline)
 
     def require_room(self) -> None:
         others = all_nodes(self.api, labelSelector=DRAINED).keys() - {self.name, *self.disregarded}
@@ -93,6 +103,10 @@ class Cordon(Resource[Object, Step]):
         node = get_node(self.outage.api, self.outage.name)
         if not is_drained(node):
             self.outage.require_room()
+            # site.yml has checked already, with the taints that it is about to set or remove.
+            if self.outage.baseline is None:
+                taints = NodeMarks.of(node).taints.values
+                require_way_back(self.outage.api, self.outage.name, self.outage.scheduler.restart_pods, taints)
         return node
 
     def plan(self, observed: Object, upstream: Sequence[Step]) -> list[Step]:

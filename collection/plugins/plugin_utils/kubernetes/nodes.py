@@ -93,6 +93,10 @@ def daemon_set_of(pod: Object) -> str | None:
     return f"{pod['metadata']['namespace']}/{owner['name']}" if owner and owner["kind"] == "DaemonSet" else None
 
 
+def get_daemon_set(api: Api, name: str) -> Object | None:
+    return api.get("/apis/apps/v1/namespaces/{}/daemonsets/{}".format(*name.split("/")))
+
+
 def is_static(pod: Object) -> bool:
     return MIRROR_ANNOTATION in annotations_of(pod)
 

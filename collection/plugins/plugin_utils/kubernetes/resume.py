@@ -12,7 +12,7 @@ from ...module_utils.steps import Policy, Step
 from ..declarations.scheduler import Scheduler
 from .change import PAUSED, Change, device_readers, ending, is_cordoned, is_drained
 from .client import Api, Object, is_ready, labels_of, wait_for
-from .nodes import daemon_set_of, get_node, is_terminating, node_path, pod_name, pod_path, pods_on
+from .nodes import daemon_set_of, get_daemon_set, get_node, is_terminating, node_path, pod_name, pod_path, pods_on
 
 
 def resume(api: Api, scheduler: Scheduler, *, check_mode: bool) -> dict[str, Any]:
@@ -124,7 +124,7 @@ class Resumption(Resource[Observed, Step]):
 
     def _selects(self, daemon_set: str, node: Object) -> bool:
         """The change may have removed the DaemonSet, or relabelled the node out of it."""
-        found = self.api.get("/apis/apps/v1/namespaces/{}/daemonsets/{}".format(*daemon_set.split("/")))
+        found = get_daemon_set(self.api, daemon_set)
         return bool(
             found and found["spec"]["template"]["spec"].get("nodeSelector", {}).items() <= labels_of(node).items()
         )

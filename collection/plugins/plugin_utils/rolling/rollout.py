@@ -12,9 +12,9 @@ from ...module_utils.converge import converge
 from ...module_utils.errors import FarfleetError, InvalidInputs, Refused
 from ...module_utils.steps import OptIn, Policy
 from ..declarations.scheduler import Scheduler, require_drainable
-from ..kubernetes.change import Change, is_drained
+from ..kubernetes.change import Change, is_drained, require_way_back
 from ..kubernetes.client import Cluster, Object, labels_of
-from ..kubernetes.labels import NodeLabels
+from ..kubernetes.labels import NodeLabels, NodeMarks
 from ..kubernetes.nodes import all_nodes, pod_name, unknown_node
 from .batches import Candidate, form_batches
 from .survey import FOLLOWING_CONCERNS, MIG_CONCERNS, Survey
@@ -140,6 +140,10 @@ class Rollout:
         view = self.views[survey.cluster]
         node = view.node(scheduler.node_name)
         self._check_mig_manager(survey, scheduler, view, node)
+        if survey.needs_drain or survey.changes_devices:
+            taints = NodeMarks.of(node).taints
+            later = taints.converged(survey.labels.taints) if survey.labels and survey.labels.cluster else taints
+            require_way_back(view.api, scheduler.node_name, scheduler.restart_pods, later.values)
         return Standing(survey, is_drained(node), (Change.of(node) or Change()).baseline is not None)
 
     def _check_mig_manager(self, survey: Survey, scheduler: Scheduler, view: ClusterView, node: Object) -> None:
