@@ -25,6 +25,7 @@ SCHEMA_OF = {
     "mlu_cards": "mlu",
     "mlu_plugin": "mlu",
     "node_labels": "labels",
+    "pull": "pull",
     "reconcile": "reconcile",
     "scheduler_config": "scheduler_config",
 }
@@ -56,6 +57,8 @@ def check(data):
 def check_entry(key, value):
     if key == "farfleet_allow":
         schemas.require_valid("policy", Document({"allow": value}, key))
+    elif key == "farfleet_hardware":
+        schemas.require_valid("hardware", Document(value, key))
     elif key.startswith("farfleet_"):
         schemas.require_valid(CONCERNS[key.removeprefix("farfleet_")].name, Document(value, key))
     elif key.startswith("farfleet.node."):

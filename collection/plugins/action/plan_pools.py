@@ -42,7 +42,7 @@ class ActionModule(FarfleetAction):
             # Those hosts' own errors will stop the run.
             if any(surveys[host]["errors"] for host in hosts if host in surveys and host not in observed):
                 continue
-            declaration = plain(hostvars[first]["farfleet_reconcile"])
+            declaration = self._declaration_of(first)
             try:
                 _require_members([host for host in hosts if host in surveys and host not in observed], pool)
                 path = _pool.plan_path(self, declaration)
@@ -71,6 +71,13 @@ class ActionModule(FarfleetAction):
                 if [share] != observed[host]["shares"][-1:] or host in plan.outdated
             }
         return result
+
+    def _declaration_of(self, host: str) -> Any:
+        """Read it as that host's own tasks do: `hostvars` would leave out the play's variables."""
+        manager = self._task.get_variable_manager()
+        variables = manager.get_vars(self._task.get_play(), manager._inventory.get_host(host), self._task)
+        templar = self._templar.copy_with_new_env(available_variables=variables)
+        return plain(templar.template(variables["farfleet_reconcile"]))
 
 
 def _require_members(strangers: list[str], pool: str | None) -> None:

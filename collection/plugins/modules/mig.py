@@ -67,6 +67,12 @@ options:
     type: list
     elements: str
     default: []
+  persist:
+    description:
+      - Restore the layouts at boot.
+      - With V(false), no layout or unit is kept for boot, and a GPU's owner is recorded only once the GPU is changed.
+    type: bool
+    default: true
   busy_timeout:
     description: Seconds to keep trying a change while the driver answers that the GPU is in use, with no job on it.
     type: float

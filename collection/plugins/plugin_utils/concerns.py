@@ -17,6 +17,9 @@ from .documents import Document, Place
 PREFIX = "farfleet_"
 # Options that say how to converge rather than what to.
 POLICY_OPTIONS = ("allow", "lock_timeout")
+PULL_MODE = "farfleet_pull_mode"
+# A node that pulls cannot drain itself, or resume after a reboot.
+CONTROLLER_OPT_INS = ("drain", "reboot")
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ CONCERNS = {
         Concern("runtime", "container_runtime"),
         Concern("reconcile", "reconcile"),
         Concern("mlu", "mlu_cards"),
+        Concern("pull", "pull"),
         Concern("scheduler_config", "scheduler_config"),
         Concern("labels", "feature_file"),
     )
@@ -103,6 +107,11 @@ def misspelt_variables(names: Iterable[str]) -> list[FarfleetError]:
     ]
 
 
+def is_pulled(variable: Callable[[str], Any]) -> bool:
+    """From `-e name=true` it comes as text."""
+    return str(variable(PULL_MODE)).lower() in ("true", "yes", "1")
+
+
 def policy_options(context: Context, *sources: Mapping[str, Any]) -> dict[str, Any]:
     """Return what Policy.parse reads. Opt-ins add up over `sources`."""
     policy: dict[str, Any] = {"allow": []}
@@ -110,6 +119,8 @@ def policy_options(context: Context, *sources: Mapping[str, Any]) -> dict[str, A
         given = {key: source[key] for key in POLICY_OPTIONS if source.get(key) is not None}
         schemas.require_valid("policy", Document(given, "options"))
         policy |= {**given, "allow": [*policy["allow"], *given.get("allow", ())]}
+    if is_pulled(context.variable):
+        policy["allow"] = [opt_in for opt_in in policy["allow"] if opt_in not in CONTROLLER_OPT_INS]
     scheduler = context.variable("farfleet_scheduler")
     if scheduler is not None:
         schemas.require_valid("scheduler", Document(scheduler, "farfleet_scheduler"))

@@ -32,6 +32,9 @@
         - name: MLUs
           ansible.builtin.include_role: {name: farfleet.node.mlu, rolespec_validate: false}
           when: "'mlu' in farfleet_change.converge"
+        - name: Pull timer
+          ansible.builtin.include_role: {name: farfleet.node.pull, rolespec_validate: false}
+          when: "'pull' in farfleet_change.converge"
 
     - name: Verify the node
       farfleet.node.change:

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -30,7 +32,6 @@ from ansible.vars.hostvars import HostVars
 from ansible.vars.manager import VariableManager
 
 import ansible_collections
-from ansible_collections.farfleet import node as own_collection
 from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput
 from ansible_collections.farfleet.node.plugins.plugin_utils.documents import (
     MAX_DEPTH,
@@ -72,6 +73,24 @@ class Settings:
 
     def __getitem__(self, name: str) -> Any:
         return self._config.get_config_value(name)
+
+    @property
+    def file(self) -> Path | None:
+        name = self["CONFIG_FILE"]
+        return Path(name) if name else None
+
+    def paths(self) -> dict[tuple[str, str], str]:
+        """Return the paths that the file sets, by section and key, so that they hold from any folder."""
+        separators = {"path": "", "pathspec": os.pathsep, "pathlist": ","}
+        found = {}
+        for name, definition in self._config.get_configuration_definitions().items():
+            if definition.get("type") not in separators:
+                continue
+            value, origin = self._config.get_config_value_and_origin(name)
+            if value and origin == self["CONFIG_FILE"]:
+                text = separators[definition["type"]].join(map(str, value if isinstance(value, list) else [value]))
+                found[definition["ini"][-1]["section"], definition["ini"][-1]["key"]] = text
+        return found
 
     def inventory(self) -> list[Path]:
         sources, origin = self._config.get_config_value_and_origin("DEFAULT_HOST_LIST")
@@ -168,13 +187,29 @@ class _StaticInventory(InventoryManager):
             report = findings.error if key.startswith("farfleet_") else findings.warning
             report(f"Ansible ignores {key} here", "A group has only `hosts`, `vars` and `children`.", f"{path}:{line}")
 
-        plugin = "toml" if path.suffix == ".toml" else "ini" if kind is Kind.TEXT_INVENTORY else "yaml"
+        name = "toml" if path.suffix == ".toml" else "ini" if kind is Kind.TEXT_INVENTORY else "yaml"
+        plugin = inventory_loader.get(name)
         self._inventory.current_source = str(path)
         try:
-            with patch.object(Display(), "warning", warn):
-                inventory_loader.get(plugin).parse(self._inventory, self._loader, str(path))
+            with patch.object(Display(), "warning", warn), _noting_line(plugin) if name == "ini" else nullcontext():
+                plugin.parse(self._inventory, self._loader, str(path))
         except AnsibleError as error:
             raise _as_fault(error, str(path)) from error
+
+
+@contextmanager
+def _noting_line(ini_plugin: Any) -> Iterator[None]:
+    """The plugin forgets its line before it raises."""
+    parse = ini_plugin._parse
+
+    def parse_noting(lines: list[str]) -> None:
+        try:
+            parse(lines)
+        except (AnsibleError, ValueError) as error:
+            raise AnsibleError(obj=ini_plugin._origin, message=str(error)) from None
+
+    with patch.object(ini_plugin, "_parse", parse_noting):
+        yield
 
 
 @dataclass
@@ -319,8 +354,14 @@ def _offline(settings: Settings, findings: Findings) -> Iterator[None]:
         if not name.endswith("host_group_vars"):
             findings.unchecked("this vars plugin is not run", name)
 
+    read: dict[object, Any] = {}
+
     def read_folders(loader: DataLoader, path: str, entities: Any, stage: str) -> Any:
-        return beside_inventory.get_vars(loader, path, entities)
+        key = path, *((type(entity), entity.name) for entity in entities)
+        if key not in read:
+            # The plugin's own cache lasts as long as the process.
+            read[key] = beside_inventory.get_vars(loader, path, entities, cache=False)
+        return read[key]
 
     def refuse_lookup(*_: Any, **__: Any) -> None:
         raise _LookupWanted
@@ -343,9 +384,18 @@ def _load_plugins(stack: ExitStack, collection_paths: Sequence[str]) -> None:
         os.path.join(path.removesuffix("ansible_collections"), "ansible_collections") for path in collection_paths
     ]
     stack.enter_context(patch.object(ansible_collections, "__path__", [*ansible_collections.__path__, *others]))
-    stack.enter_context(patch.object(own_collection, "_collection_meta", {}, create=True))
     init_plugin_loader()
     stack.callback(AnsibleCollectionConfig.collection_finder._remove)
+    stack.enter_context(patch.object(sys, "meta_path", [_OwnModules(), *sys.meta_path]))
+
+
+class _OwnModules:
+    """Ansible's importer cannot go on with a collection that Python's has begun."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if not (path and name.startswith("ansible_collections.farfleet.")):
+            return None
+        return FileFinder(next(iter(path)), (SourceFileLoader, [".py"])).find_spec(name)
 
 
 def _origin(value: Any) -> Origin | None:

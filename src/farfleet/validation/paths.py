@@ -31,7 +31,7 @@ def validate(paths: Sequence[Path], gpus: Gpus | None = None) -> Findings:
     validation = _Validation(gpus)
     for path in paths:
         with validation.findings.catching():
-            validation.add(Path(os.path.abspath(path)))
+            validation.add(path.parent.resolve() / path.name if path.is_file() else path.resolve())
     validation.check_loose_files()
     return validation.findings
 
@@ -123,16 +123,17 @@ class _Validation:
             folders: dict[object, list[Path]] = {}
             hosts = []
             for variables in inventory.hosts:
-                home = variables.raw.get("inventory_dir")
-                if home not in folders:
-                    folders[home] = project_folders(Path(str(home)) if home else None, [root / "site.yml"])
-                hosts.append(checker.check(variables, folders[home]))
+                own = variables.raw.get("inventory_dir")
+                if own not in folders:
+                    folders[own] = project_folders(Path(str(own)) if own else None, [root / "site.yml"])
+                hosts.append(checker.check(variables, folders[own]))
             self._check_together(hosts, inventory)
         self.findings.hosts += len(hosts)
         if inventory.is_complete and not hosts:
-            self.findings.warning("there are no hosts, so no variable was checked", "Add some.", sources[0])
+            self.findings.warning("there are no hosts yet", "Add them to their groups.", sources[0])
         for source in sources:
-            self._check_unused(source if source.is_dir() else source.parent, inventory, warn=source.is_dir())
+            home = source if source.is_dir() else source.parent
+            self._check_unused(home.resolve(), inventory, warn=source.is_dir())
 
     def _check_unused(self, home: Path, inventory: Inventory, warn: bool) -> None:
         """Look at the variable files that reach no host. Beside a file, they may serve another inventory."""

@@ -104,7 +104,7 @@ def _check_pool(
     )
     if isinstance(declaration["workload"], str):
         findings.files.add(first.find_file(declaration["workload"]))
-    workload = Workload.load(declaration, first.find_file, read)
+    workload = Workload.load(declaration, first.find_file, read, pulled=is_pulled)
     # `--gpus` stands for the whole pool where there is no inventory.
     if (is_whole or not is_named) and all(host.gpus is not None for host in members):
         _check_fit(workload, members, findings)
@@ -118,7 +118,7 @@ def _check_pool(
             return
         for place, cause, host in _staleness(plan, workload, members):
             findings.error(f"this plan is stale: {cause}", REPLAN, read_document(path).locate(place), host)
-    elif is_pulled and len(members) > 1:
+    elif is_pulled and is_named and (len(members) > 1 or "plan" in declaration):
         remedy = REPLAN if "plan" in declaration else f"Name a file in `plan`. {REPLAN}"
         cause = "hosts that pull take their shares from a committed plan, and there is none"
         findings.error(cause, remedy, first.locate("reconcile", "plan"))
@@ -134,8 +134,8 @@ def _check_fit(workload: Workload, members: Sequence[CheckedHost], findings: Fin
                 findings.error(cause, "Indices start at 0.", host.locate("reconcile", "devices", position), host.name)
     if not gpus:
         raise InvalidInput("the declared hardware leaves the pool no GPU", remedy="List GPUs in `devices`.")
-    # A batch measures the tasks that have no times.
-    tasks = [task for task in workload.tasks if task.seconds or workload.options.static]
+    # With `profile`, the tasks that have no times are measured first.
+    tasks = [task for task in workload.tasks if task.seconds or not workload.profile]
     for error in misfits(tasks, gpus):
         findings.add(Level.ERROR, members[0].placed(error, VARIABLE))
 

@@ -35,6 +35,8 @@ class Settings:
     beside: Sequence[Gpu] = ()
     left_to_others: Collection[str] = ()
     warnings: Sequence[str] = ()
+    # Without it, nothing is kept for the next boot, and a GPU is claimed only when it is changed.
+    persist: bool = True
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,9 @@ class Geometry(Resource[Observed, GpuStep]):
                 (shaping if goal.enabled else clearing).extend(
                     instance_steps(gpu, goal.partitions_on(gpu), self._policy)
                 )
+        if not self._settings.persist:
+            recorded = {*observed.records, *(step.uuid for step in (*clearing, *modes, *shaping))}
+            claims = [step for step in claims if step.uuid in recorded]
         steps = [*claims, *clearing, *modes[:-1], *(replace(last, is_last=True) for last in modes[-1:]), *shaping]
         self._require_served(observed, steps)
         return steps
@@ -207,7 +212,8 @@ class Geometry(Resource[Observed, GpuStep]):
         }
 
     def report(self, observed: Observed, steps: Sequence[GpuStep]) -> dict[str, Any]:
-        owners = _owners(observed, steps)
+        # A workload must leave these alone, recorded or not.
+        owners = dict.fromkeys(self._goals(observed), self._owner) | _owners(observed, steps)
         released = () if self._owner else self._goals(observed)
         return {
             "gpus": [

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...module_utils import label_syntax as syntax
 from ...module_utils.errors import FarfleetError, InvalidInput
-from ..concerns import Context
+from ..concerns import Context, is_pulled
 from ..documents import Place
 from ..kubernetes.client import Cluster
 from . import scheduler
@@ -35,7 +35,7 @@ class Labels:
     def parse(cls, options: Mapping[str, Any], context: Context) -> Labels:
         declared = scheduler.declared(context)
         node_name = options.get("node_name", declared.node_name if declared else context.host)
-        via = options.get("via", "auto")
+        via = "feature_file" if is_pulled(context.variable) else options.get("via", "auto")
         if via == "auto":
             has_cluster = declared.is_kubernetes if declared else bool(os.environ.get("KUBECONFIG"))
             via = "api" if has_cluster or "kubeconfig" in options or "context" in options else "feature_file"

@@ -1,0 +1,24 @@
+---
+# The last play of site.yml and of pull.yml.
+- name: Run the batches
+  hosts: "{{ hostvars.localhost.farfleet_batches | default('!all', true) }}"
+  gather_facts: false
+  become: true
+  # Every host starts before any waits, however few the forks.
+  strategy: ansible.builtin.linear
+  tasks:
+    - name: Start or resume each batch
+      farfleet.node.batch:
+        action: start
+
+    - name: Profile new tasks, and then plan their pool
+      farfleet.node.reconcile:
+        declaration: "{{ farfleet_reconcile | combine({'allow': farfleet_survey.batch.allow}) }}"
+      when: farfleet_survey.batch.profile
+
+    - name: Wait for the tasks
+      farfleet.node.batch:
+        action: wait
+        name: "{{ farfleet_survey.batch.name }}"
+      when: farfleet_survey.batch.wait
+      register: farfleet_batch_result

@@ -1,0 +1,1 @@
+"""`farfleet audit`: how a fleet differs from its declaration."""

@@ -1,0 +1,55 @@
+"""`farfleet audit`: reports drift, and changes nothing."""
+
+from __future__ import annotations
+
+import io
+import sys
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from ansible_collections.farfleet.node.plugins.module_utils.host import write_atomically
+
+from ..audit.formats import as_json, as_markdown, as_prometheus
+from ..audit.report import Report, audit
+from ..audit.table import as_table
+from ..audit.wording import headline
+
+FILE_WIDTH = 120
+
+
+def _table_text(report: Report) -> str:
+    text = io.StringIO()
+    Console(file=text, width=FILE_WIDTH, color_system=None).print(as_table(report))
+    return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
+
+
+FORMATS = {"table": _table_text, "json": as_json, "markdown": as_markdown, "prometheus": as_prometheus}
+
+
+@click.command("audit")
+@click.option("-i", "--inventory", "sources", multiple=True, metavar="INVENTORY", help="By default, ansible.cfg's.")
+@click.option("-l", "--limit", metavar="PATTERN", help="Audit only these hosts.")
+@click.option("--format", "name", type=click.Choice(list(FORMATS), case_sensitive=False), help="[default: table]")
+@click.option("--json", "wants_json", is_flag=True, help="The same as --format json.")
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Replace this file atomically.")
+def command(sources: tuple[str, ...], limit: str | None, name: str | None, wants_json: bool, out: Path | None) -> None:
+    """Report drift, and what fixing it would disturb. It changes nothing.
+
+    Exits with 1 if a host's variables are wrong or it cannot be read; otherwise with 3 for any drift; otherwise with
+    1 if a host is unreachable; otherwise with 0.
+    """
+    if wants_json and name not in (None, "json"):
+        raise click.UsageError(f"--json and --format {name} disagree.")
+    name = "json" if wants_json else name or "table"
+    with Console(stderr=True).status("Reading the fleet"):
+        report = audit(sources, limit)
+    if out:
+        write_atomically(out, FORMATS[name](report).encode())
+        click.echo(headline(report), err=True)
+    elif name == "table" and sys.stdout.isatty():
+        Console().print(as_table(report))
+    else:
+        click.echo(FORMATS[name](report), nl=False)
+    raise SystemExit(report.exit_status)

@@ -1,0 +1,46 @@
+"""`farfleet init`: starts a GitOps repository."""
+
+from __future__ import annotations
+
+import shlex
+import tempfile
+from pathlib import Path
+
+import click
+
+from ..starter import repository
+
+
+@click.command("init")
+@click.argument("folder", type=click.Path(path_type=Path), metavar="DIR")
+@click.option("-i", "--inventory", "sources", multiple=True, metavar="INVENTORY", help="Declare this fleet as it is.")
+@click.option("--source", metavar="URL", help="Where the CI job's pip gets farfleet.  [default: this copy's Git URL]")
+def command(folder: Path, sources: tuple[str, ...], source: str | None) -> None:
+    """Start a GitOps repository. It overwrites no file.
+
+    With -i it copies that inventory, reads its nodes, and declares what they have, so that the first run changes
+    nothing.
+    """
+    source = repository.installed_source() if source is None else source
+    warnings = []
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch)
+        repository.write_common(draft, source)
+        if sources:
+            from ..starter.capture import capture  # Loads Ansible.
+
+            repository.require_free(draft, folder)
+            warnings += capture(sources, draft)
+        else:
+            repository.copy_template("empty", draft)
+        repository.publish(draft, folder)
+    if source is None:
+        warnings.append(f"The CI job needs to be told where to get farfleet: see {repository.WORKFLOW}.")
+    for warning in warnings:
+        click.echo(f"warning: {warning}", err=True)
+    first = "" if sources else "  # Add your nodes to inventory/hosts.yml, and adapt inventory/group_vars/.\n"
+    click.echo(
+        f"Wrote {folder}. Next:\n  cd {shlex.quote(str(folder))}\n{first}"
+        "  farfleet validate .\n  ansible-playbook site.yml --check --diff",
+        err=True,
+    )

@@ -1,0 +1,1 @@
+"""`farfleet init`: a new GitOps repository."""

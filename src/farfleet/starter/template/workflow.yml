@@ -1,0 +1,18 @@
+---
+name: Validate
+"on": [push, pull_request]
+permissions:
+  contents: read
+jobs:
+  validate:
+    runs-on: ubuntu-latest
+    env:
+      # Where pip gets farfleet, such as git+https://git.example.com/farfleet.git@v1. It is on no package index.
+      FARFLEET_SOURCE: ${{ vars.FARFLEET_SOURCE }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install -- "${FARFLEET_SOURCE:?set this repository variable to where pip gets farfleet}"
+      - run: farfleet validate .
