@@ -65,5 +65,6 @@ def test_two_gpus_swap_owners_with_takeover(node):
 
 
 def test_what_mig_takes_is_not_also_released_by_the_workload(node):
+    assert "add takeover to `allow`" in site(node, halves(0, 1), RELEASE)
     assert site(node, halves(0, 1), RELEASE, allow=["takeover"]) == ["mig", "mig"]
     assert node.layout(1) == ["2g.12gb@0", "2g.12gb@2"]

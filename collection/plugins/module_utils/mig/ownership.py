@@ -41,7 +41,7 @@ def claim(gpu: Gpu, record: Record | None, owner: str) -> list[ClaimStep]:
             str(gpu),
             f"take it over for {owner}",
             needs=(OptIn.TAKEOVER,),
-            reason=f"it belongs to {record.owner}, until that is run with `state: absent`",
+            reason=f"it belongs to {record.owner}, until that has been run with `state: absent`",
             uuid=gpu.uuid,
             record=replace(record, owner=owner),
         )
