@@ -4,9 +4,9 @@ driver:
   name: default
   options: {managed: false, ansible_connection_options: {ansible_connection: local}}
 platforms:
-  - {name: h100, groups: [runners]}
-  - {name: a100, groups: [runners]}
-  - {name: a30, groups: [runners]}
+  - {name: gpu-h100, groups: [runners]}
+  - {name: gpu-a100, groups: [runners]}
+  - {name: gpu-a30, groups: [runners]}
 provisioner:
   name: ansible
   env:
@@ -14,7 +14,7 @@ provisioner:
     ANSIBLE_PIPELINING: "true"
   playbooks:
     create: ../default/create.yml
-    converge: ../default/converge.yml
+    side_effect: change.yml
     destroy: ../default/destroy.yml
   inventory:
     links:
@@ -25,4 +25,4 @@ verifier:
     import-mode: importlib
 prerun: false
 scenario:
-  test_sequence: [create, converge, idempotence, side_effect change.yml, verify, destroy]
+  test_sequence: [create, converge, idempotence, side_effect, verify, destroy]

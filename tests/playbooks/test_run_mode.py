@@ -31,9 +31,9 @@ def test_every_host_starts_before_any_waits_and_a_failed_task_fails_its_host(fle
 
     run = fleet.tasks([{"farfleet.node.reconcile": options}], "--forks=1", "--diff", fails=True)
 
+    assert "1 of 1 tasks did not succeed: 'bad' exited with 1" in run.errors and "good" not in run.errors
     results = {result["tasks"][0]["name"]: result for result in run.of("reconcile").values()}
     assert results["{{ good }}"]["tasks"][0]["status"] == "done" and run.changed == ["a", "b"]
-    assert "1 of 1 tasks did not succeed: 'bad' exited with 1" in run.errors and "good" not in run.errors
     assert SECRET not in json.dumps(run.results) + (fleet.folder / "plan.json").read_text()
 
 

@@ -41,7 +41,7 @@ def wait(action: FarfleetAction, name: str | None, policy: Mapping[str, Any]) ->
 def verdict(batch: Mapping[str, Any]) -> dict[str, Any]:
     """Return what fails a result, if the batch has ended and not every task is done."""
     failed = [task for task in batch["tasks"] if task["status"] in (FAILED, CANCELLED)]
-    if batch["state"] != "finished" or not failed:
+    if batch["state"] != "finished" or not failed or batch["profiling"]:
         return {}
     named = [f"{task['name']!r} {task['reason']} (log: {task['log']})" for task in failed[:MOST_NAMED]]
     error = TasksFailed(

@@ -42,7 +42,7 @@ def once(key: str, make: Callable[[], Any]) -> Any:
     with path.open("a+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         if not path.stat().st_size:
-            file.write(json.dumps(make()))
+            file.write(_as_json(make()))
         file.seek(0)
         return json.load(file)
 
@@ -56,7 +56,7 @@ def question(action: FarfleetAction) -> dict[str, Any] | None:
 
 def reply(action: FarfleetAction, answer: Any) -> dict[str, Any]:
     with tempfile.NamedTemporaryFile("w", suffix=".json", dir=action.variables[ASKED], delete=False) as file:
-        json.dump({action.host_name: answer}, file)
+        file.write(_as_json({action.host_name: answer}))
     return {"changed": False}
 
 
@@ -84,6 +84,11 @@ def ask(action: FarfleetAction, hosts: Sequence[str], asked: Mapping[str, Any] |
             queue.cleanup()
         replies = (json.loads(path.read_text()) for path in Path(folder).glob("*.json"))
         return {host: answer for each in replies for host, answer in each.items()}
+
+
+def _as_json(value: Any) -> str:
+    """In a module's result, Ansible has made objects of the warnings and the failure."""
+    return json.dumps(value, default=lambda summary: summary.event.msg)
 
 
 def loop_variables(action: FarfleetAction) -> dict[str, Any]:

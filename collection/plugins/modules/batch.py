@@ -70,6 +70,7 @@ batches:
   contains:
     workload: {description: The workload's name., type: str}
     state: {description: "C(running), C(finished), or C(stalled) if it has work and no runner.", type: str}
+    profiling: {description: "Whether its tasks are trials, whose failures are results.", type: bool}
     counts: {description: "How many tasks are C(queued), C(running), C(done), C(failed) and C(cancelled).", type: dict}
     planned_seconds: {description: When this node's last task ends in the plan., type: float}
     actual_seconds: {description: "When it did end, or the time so far.", type: float}

@@ -47,7 +47,7 @@ def read_task_file(path: Path, login: str) -> TaskFile:
 
 def _parse_lines(text: str, path: Path) -> tuple[Task, ...]:
     tasks: dict[str, Task] = {}
-    faults, limit = [], schemas.load("workload")["properties"]["tasks"]["maxItems"]
+    faults, limit = list[InvalidInput](), schemas.load("workload")["properties"]["tasks"]["maxItems"]
     for number, line in enumerate(re.split(r"\r\n?|\n", text), start=1):
         words, where = re.findall(r"[^ \t]+", line), f"{path}:{number}"
         if not words or words[0].startswith("#"):

@@ -50,10 +50,11 @@ def core_count(host: Host, partition: Cpus | None) -> int | None:
 
 
 class Cores:
-    def __init__(self, batch: Batch) -> None:
-        self._batch, self._host = batch, batch.host
+    def __init__(self, batch: Batch, *, is_pinning: bool = False) -> None:
+        self._batch, self._host, self._is_pinning = batch, batch.host, is_pinning
         self._allowed = frozenset(os.sched_getaffinity(0))
-        self._left_over = self._allowed
+        # Unknown at first: an earlier runner may have moved tasks.
+        self._left_over: Cpus | None = None
 
     @cached_property
     def partition(self) -> Partition | None:
@@ -93,13 +94,15 @@ class Cores:
     def keep_others_off(self, running: Collection[Attempt]) -> None:
         """Move the tasks without `cpus` to the cores that no task has. If there are none, they share all."""
         left_over = self._allowed.difference(*(attempt.cpus for attempt in running)) or self._allowed
-        others = [attempt.supervisor.pid for attempt in running if not attempt.cpus]
-        if left_over != self._left_over and others:
+        others = [
+            each.supervisor.pid for each in running if not each.cpus and each.supervisor.is_alive(self._batch.boot)
+        ]
+        if others and self._is_pinning and not left_over == self._left_over == self._allowed:
             processes.confine(others, left_over)
             processes.confine(processes.descendants(others), left_over)
         self._left_over = left_over
 
     @property
     def left_over(self) -> Sequence[int]:
-        """Nothing, where that is every CPU."""
-        return () if self._left_over == self._allowed else sorted(self._left_over)
+        """For a container, which inherits no affinity. Nothing, where that is every CPU."""
+        return () if self._left_over == self._allowed else sorted(self._left_over or ())

@@ -18,6 +18,7 @@ from typing import Any
 
 from ..cpuset import cpulist
 from ..errors import InvalidInput, Unsupported
+from ..host import Host
 from ..runtime import cdi
 from ..systemd import Systemd
 from . import accounts
@@ -29,11 +30,15 @@ from .specs import Spec
 # Resolved at once, as the link to the current agent may move while a batch runs.
 IMPORT_ROOT = str(Path(__file__).parents[__name__.count(".")].resolve())
 SUPERVISE = f"import sys; sys.path.insert(0, sys.argv[1]); from {__package__}.supervisor import main; main()"
-INHERITED = ("PATH", "LANG", "LC_ALL", "TZ")
+INHERITED = ("PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL", "TZ")
 # In the environment of Docker's client, which runs as root, these would steer the client itself.
 STEERS_CLIENT = re.compile(r"PATH|HOME|TMPDIR|(LD|DOCKER|SSL|XDG)_.*|GO[A-Z]+|.*_PROXY", re.IGNORECASE)
 
 Supervisor = subprocess.Popen[bytes]
+
+
+def has_units(host: Host) -> bool:
+    return Systemd(host).present and host.has_program("systemd-run")
 
 
 def removal_command(attempt: Attempt) -> list[str]:
@@ -49,9 +54,9 @@ class Launcher:
     def spare(self, slice_name: str | None = None) -> Supervisor:
         """Return the supervisor that will get the next order."""
         if slice_name not in self._spares or self._spares[slice_name].poll() is not None:
-            command = [sys.executable, "-I", "-c", SUPERVISE, IMPORT_ROOT]
+            command = [sys.executable, "-I", "-X", "utf8", "-c", SUPERVISE, IMPORT_ROOT]
             is_service = self._batch.progress.assignment.settings.detached
-            if (is_service or slice_name) and Systemd(self._batch.host).present:
+            if (is_service or slice_name) and has_units(self._batch.host):
                 # In a scope of its own it outlives the runner's unit, and at shutdown stops before what it uses.
                 scope = ["--scope", "--quiet", "--collect", "--description=farfleet task"]
                 scope += ["--property=After=docker.service remote-fs.target", f"--slice={slice_name or 'system.slice'}"]

@@ -133,7 +133,9 @@ class Runner:
 
     def _load(self) -> None:
         progress = self._batch.progress
-        self._is_stale, self._specs, self._cores = False, self._batch.specs(), Cores(self._batch)
+        self._is_stale, self._specs = False, self._batch.specs()
+        is_pinning = any(each.cpus for each in self._specs.values()) or any(each.cpus for each in self._running())
+        self._cores = Cores(self._batch, is_pinning=is_pinning)
         self._slots, self._slot_of, self._seconds = [], {}, progress.assignment.seconds()
         held = self._batch.held_gpus()
         for slot in schedule.slots_of(progress.assignment):
@@ -199,8 +201,10 @@ class Runner:
                 return
             token, how = secrets.token_hex(8), (cpus, bool(spec.image), self._seconds.get(name, 0.0))
             attempt = Attempt(name, token, record.content, place, device, supervisor, time.time(), *how)
-            self._cores.keep_others_off([*self._running(), attempt] if cpus else self._running())
-            order = self._launcher.order(spec, attempt, cpus or self._cores.left_over, slice_name)
+            self._cores.keep_others_off([*self._running(), attempt])
+            order = self._launcher.order(
+                spec, attempt, cpus or (self._cores.left_over if spec.image else ()), slice_name
+            )
         except FarfleetError as error:
             self._fail([name], f"could not start: {error}")
             self._finished.put(lambda: None)

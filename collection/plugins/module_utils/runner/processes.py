@@ -54,7 +54,7 @@ def marked(token: str) -> set[int]:
 
 def end_all(remaining: Callable[[], Collection[int]], grace: float = GRACE) -> None:
     """Ask, then kill, until nothing remains: a process may fork while it is being ended."""
-    deadline, asked = time.monotonic() + grace, set()
+    deadline, asked = time.monotonic() + grace, set[int]()
     while pids := remaining():
         is_overdue = time.monotonic() >= deadline
         for pid in pids:

@@ -24,6 +24,7 @@ def describe(batch: Batch, foreseen: Progress | None = None, *, charts: bool = F
     described = {
         "workload": batch.workload,
         "state": "finished" if not progress.is_open else "running" if batch.has_runner else "stalled",
+        "profiling": progress.assignment.settings.profiling,
         "counts": {status: counts[status] for status in STATUSES},
         "planned_seconds": max((run["end"] for run in runs.values()), default=0.0),
         "actual_seconds": _since(progress, time.time()) if progress.is_open else max(ends, default=None),

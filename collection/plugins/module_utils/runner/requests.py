@@ -57,7 +57,7 @@ def _resume(batch: Batch, policy: Policy) -> bool:
 
 def cancel(batch: Batch, names: Collection[str] | None, policy: Policy) -> list[str]:
     """Return once the tasks' processes are gone and, if that ends the batch, its instances too."""
-    if batch.store.read_only:
+    if batch.store.read_only or not (batch.progress.is_open or loan.is_on_loan(batch)):
         return _among(batch, names, QUEUED, RUNNING)
     with batch.locked():
         if cancelled := _among(batch, names, QUEUED, RUNNING):
@@ -140,5 +140,8 @@ def _profile(options: Mapping[str, Any], host: Host, policy: Policy) -> dict[str
             if gpu.mig_capable:
                 loan.borrow(batch, gpu.uuid, policy, lender=lender, pause=settings.pause_services)
             batch.submit(*timings.trials(gpu, wanted, (), settings), afresh=True)
+        elif loan.is_on_loan(batch) and not batch.has_runner:
+            # A reboot may have switched MIG off.
+            loan.borrow(batch, batch.progress.assignment.gpus[0]["uuid"], policy)
         converge(handover.resuming(batch), policy, check_mode=False)
     return {"changed": True, "batches": [report.describe(batch)]}

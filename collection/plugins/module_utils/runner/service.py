@@ -19,6 +19,7 @@ from ..systemd import Systemd
 from ..waiting import wait_for
 from . import loan, timings
 from .batch import Batch
+from .launch import has_units
 from .loop import Runner, publishing
 
 START_TIMEOUT = 60.0
@@ -71,7 +72,7 @@ def start(batch: Batch, *, wait: bool = True) -> None:
         # Also finds a full disk while there is somebody to tell.
         batch.record("runner", process=None)
     command = [*agent_command(host, "runner"), batch.workload.encode().hex()]
-    if Systemd(host).present:
+    if has_units(host):
         options = [f"--unit={UNIT_PREFIX}-{secrets.token_hex(4)}", *(f"--property={each}" for each in UNIT_PROPERTIES)]
         Systemd(host).run_transient(command, description="Run a farfleet batch", options=options)
     else:
@@ -81,8 +82,7 @@ def start(batch: Batch, *, wait: bool = True) -> None:
 
 
 def not_running(batch: Batch, what: str) -> FarfleetError:
-    has_systemd = Systemd(batch.host).present
-    account = f"`journalctl --unit '{UNIT_PREFIX}-*'`" if has_systemd else str(batch.folder / "runner.log")
+    account = f"`journalctl --unit '{UNIT_PREFIX}-*'`" if has_units(batch.host) else str(batch.folder / "runner.log")
     return FarfleetError(
         f"its runner {what}", where=f"workload {batch.workload}", remedy=f"See {account} on the node, and run again."
     )

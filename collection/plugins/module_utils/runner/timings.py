@@ -45,7 +45,7 @@ def trials(
     for profile in also:
         specs.setdefault(profile, {trial_name("", profile): replace(NOTHING, login=settings.log_user or "0")})
     shapes = {WHOLE: (0, 1), **{each.name: (each.starts[0], each.memory_slices) for each in gpu.model.profiles}}
-    instances = [
+    instances: list[dict[str, Any]] = [
         {
             **{"profile": profile, "start": start, "span": span},
             **{"create_at": None, "ready_at": 0.0, "destroy_at": None, "gone_at": None},

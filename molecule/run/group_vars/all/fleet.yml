@@ -1,7 +1,7 @@
 ---
 folder: "{{ lookup('ansible.builtin.env', 'MOLECULE_EPHEMERAL_DIRECTORY') }}"
 simulated_node: "{{ folder }}/nodes/{{ inventory_hostname }}"
-simulated_gpus: ["{{ {'h100': 'H100-80GB', 'a100': 'A100-40GB', 'a30': 'A30'}[inventory_hostname] }}"]
+simulated_gpus: ["{{ {'h100': 'H100-80GB', 'a100': 'A100-40GB', 'a30': 'A30'}[inventory_hostname[4:]] }}"]
 ansible_python_interpreter: "{{ simulated_node }}/bin/python"
 ansible_become: false
 
@@ -14,9 +14,9 @@ farfleet_reconcile:
     version: 1
     name: nightly
     tasks:
-      - {name: whole-h100, seconds: {H100-80GB: {7g: 10}}, command: "{{ note + ['whole-h100', folder] }}"}
-      - {name: whole-a100, seconds: {A100-40GB: {7g: 10}}, command: "{{ note + ['whole-a100', folder] }}"}
-      - {name: whole-a30, seconds: {A30: {4g: 10}}, command: "{{ note + ['whole-a30', folder] }}"}
+      - {name: gpu-h100, seconds: {H100-80GB: {7g: 10}}, command: "{{ note + ['gpu-h100', folder] }}"}
+      - {name: gpu-a100, seconds: {A100-40GB: {7g: 10}}, command: "{{ note + ['gpu-a100', folder] }}"}
+      - {name: gpu-a30, seconds: {A30: {4g: 10}}, command: "{{ note + ['gpu-a30', folder] }}"}
       - {name: half, seconds: {2g: 10, 3g: 8}, command: "{{ note + ['half', folder] }}"}
       - {name: small, seconds: {1g: 10}, command: "{{ note + ['small', folder] }}"}
       - name: seeded

@@ -1,0 +1,3 @@
+---
+- name: Run the batch
+  ansible.builtin.import_playbook: farfleet.node.site
