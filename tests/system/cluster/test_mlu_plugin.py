@@ -313,6 +313,18 @@ def test_what_cannot_work_is_refused_before_any_write(site):
     assert site.state() == before
 
 
+def test_a_pod_that_a_taint_would_not_let_back_is_left_running(site):
+    site.add_nodes("a")
+    site.deploy()
+    site.api.patch("/api/v1/nodes/a", {"spec": {"taints": [{"key": "pool", "effect": "NoSchedule"}]}})
+    before = site.state()
+    assert not site.run(DEFAULT, "a")["changed"]
+    with pytest.raises(Refused, match="a: the taint pool:NoSchedule would keep the new pod"):
+        site.run(SHARING, "a")
+    assert site.state() == before
+    site.settle(SHARING | {"pool": "own"}, "a")
+
+
 def test_rendered_manifests_and_the_sample_pod_are_accepted_and_do_not_overlap(site, tmp_path):
     inventory = {"a": DEFAULT, "b": SHARING, "c": SHARING | {"pool": "canary"}}
     inventory = {host: options | {"render_to": str(tmp_path)} for host, options in inventory.items()}

@@ -9,7 +9,7 @@ from typing import Any
 from ...module_utils.errors import Refused
 from ...module_utils.label_syntax import OWN_PREFIX
 from .client import FIELD_MANAGER, Api, Object, is_ready, labels_of
-from .labels import as_taint, tolerates
+from .labels import barring, tolerates
 from .nodes import Record, daemon_set_of, get_daemon_set, is_terminating, pod_name, pods_on
 
 RECORD = Record(f"{OWN_PREFIX}change")
@@ -96,15 +96,13 @@ def awaited_daemon_sets(api: Api, node_name: str, selectors: Iterable[str]) -> t
 
 def require_way_back(api: Api, node_name: str, selectors: Iterable[str], taints: Mapping[str, str]) -> None:
     """A NoSchedule taint spares the pod that runs, but keeps its successor off the node."""
-    # Kubernetes' own come and go, and it lets DaemonSets' pods tolerate them.
-    lasting = [each for each in taints if not each.startswith("node.kubernetes.io/")]
-    barring = [each for each in lasting if not each.endswith(":PreferNoSchedule")]
-    for name in awaited_daemon_sets(api, node_name, selectors) if barring else ():
+    bars = barring(taints)
+    for name in awaited_daemon_sets(api, node_name, selectors) if bars else ():
         daemon_set = get_daemon_set(api, name)
-        for taint in barring:
-            if daemon_set and not tolerates(daemon_set["spec"]["template"], as_taint(taint, taints[taint])):
+        for identity, taint in bars.items():
+            if daemon_set and not tolerates(daemon_set["spec"]["template"], taint):
                 raise Refused(
-                    f"the change would stop the pod of DaemonSet {name}, and the taint {taint} would keep it away",
+                    f"the change would stop the pod of DaemonSet {name}, and the taint {identity} would keep it away",
                     where=node_name,
                     remedy="Add a toleration to the DaemonSet, or remove the taint.",
                 )

@@ -173,6 +173,13 @@ def tolerates(pod: Object, taint: Mapping[str, str]) -> bool:
     )
 
 
+def barring(taints: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """Return those that keep a DaemonSet's new pod off the node, unless it tolerates them. One that runs may stay."""
+    # Kubernetes' own come and go, and it lets DaemonSets' pods tolerate them.
+    lasting = (identity for identity in taints if not identity.startswith("node.kubernetes.io/"))
+    return {each: as_taint(each, taints[each]) for each in lasting if not each.endswith(":PreferNoSchedule")}
+
+
 def _identity(taint: Mapping[str, str]) -> str:
     return f"{taint['key']}:{taint['effect']}"
 

@@ -10,6 +10,7 @@ from typing import Any
 from ...module_utils.errors import InvalidInput, Refused, Unsupported
 from ...module_utils.steps import Disruption, OptIn, Policy, Step
 from ..kubernetes.client import Object, is_ready, labels_of
+from ..kubernetes.labels import NodeMarks, barring, tolerates
 from ..kubernetes.nodes import daemon_set_of, is_static, pod_name
 from . import compatibility, manifests, releases
 from .declaration import DEFAULT_POOL, VENDOR_DAEMONSET, Declaration
@@ -17,6 +18,7 @@ from .podspec import FENCE, PLUGIN_NAME, POOL_LABEL, PROGRAM, PodSpec, Settings
 from .snapshot import RECORD, SHARING_LABEL, DaemonSet, Membership, Snapshot, offered
 
 NAMED_PODS = 5
+SWITCHES = ("create_daemonset", "roll_out", "move_node")
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,10 @@ class Planner:
 
     def steps(self) -> list[Step]:
         self._require_fit()
-        return [*self._grants(), *self._fences(), *self._daemonset_steps(), *self._node_steps(), *self._tidying()]
+        steps = [*self._grants(), *self._fences(), *self._daemonset_steps(), *self._node_steps(), *self._tidying()]
+        if self.declared.present and any(step.action in SWITCHES for step in steps):
+            self._require_tolerated()
+        return steps
 
     @property
     def declared(self) -> Declaration:
@@ -174,6 +179,14 @@ class Planner:
                 if is_static(pod) and PLUGIN_NAME.search(pod_name(pod)):
                     remedy = "Remove its manifest from the node; a DaemonSet then takes its place."
                     raise Unsupported(f"the plugin runs as the static pod {pod_name(pod)}", where=name, remedy=remedy)
+
+    def _require_tolerated(self) -> None:
+        """Where no new pod can start, a rollback could not bring the plugin back either."""
+        for name in self.nodes:
+            for identity, taint in barring(NodeMarks.of(self.snapshot.nodes[name]).taints.values).items():
+                if not tolerates({"spec": self.desired.data}, taint):
+                    cause = f"the taint {identity} would keep the new pod of DaemonSet {self.declared.key} away"
+                    raise Refused(cause, where=name, remedy="Add a toleration to the DaemonSet, or remove the taint.")
 
     @cached_property
     def _access(self) -> dict[str, Object]:

@@ -14,13 +14,12 @@ from ..kubernetes.client import Api, Object, is_ready
 from ..kubernetes.nodes import unknown_node
 from . import compatibility, manifests, releases
 from .declaration import Declaration
-from .planning import NodeStep, Planner, Put, Roll, Target
+from .planning import SWITCHES, NodeStep, Planner, Put, Roll, Target
 from .podspec import FENCE, SCALARS, PodSpec, items_of
 from .rollout import Rollouts
 from .snapshot import DaemonSet, Membership, Snapshot, offered
 
 SHOWN_FLAGS = ("mode", "min-dsmlu-unit", "virtualization-num", "mlulink-policy", "enable-device-type")
-SWITCHES = ("create_daemonset", "roll_out", "move_node")
 NAMED_NODES = 5
 # If too short a timeout was the trouble, it must not fail the way back too.
 LEAST_ROLLBACK_SECONDS = 60
