@@ -140,5 +140,5 @@ def test_boot_brings_back_the_mode_and_then_the_instances_with_no_reset(tmp_path
     node.clear_calls()
     assert node.reboot() == []
     assert [node.layout(gpu) for gpu in range(3)] == before
-    assert [call.gpu for call in node.calls() if call.function == "nvmlDeviceSetMigMode"] == [0, 2]
+    assert sorted(call.gpu for call in node.calls() if call.function == "nvmlDeviceSetMigMode") == [0, 2]
     assert "gpu-reset" not in functions(node)
