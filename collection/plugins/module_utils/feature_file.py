@@ -36,6 +36,8 @@ class FeatureFile(Resource[Observed, Write]):
     via_api: bool
     taints: Sequence[str]
     previews: Previews
+    # Whether that is the only reason for the file.
+    lacks_kubeconfig: bool
     name = FEATURE_FILE
 
     def observe(self) -> Observed:
@@ -66,6 +68,11 @@ class FeatureFile(Resource[Observed, Write]):
         found = list(observed.omissions)
         if self.via_api:
             return found
+        if self.lacks_kubeconfig and self._labels(observed):
+            found.append(
+                "the controller has no kubeconfig, so the labels go to a file that only Node Feature Discovery "
+                "publishes; give `kubeconfig`, or confirm with `via: feature_file`"
+            )
         if self.taints:
             found.append(f"a feature file cannot set taints, so {', '.join(self.taints)} needs `via: api`")
         doubtful = [key for key in self.declared if not _is_published_as_written(key)]
@@ -91,7 +98,8 @@ class FeatureFile(Resource[Observed, Write]):
 
 def resources(options: Mapping[str, Any], host: Host, policy: Policy) -> list[AnyResource]:
     via_api, previews = options["via"] == "api", options.get("previews", {})
-    return [FeatureFile(host, options["labels"], options["derive"], via_api, options["taints"], previews)]
+    lacks = options.get("lacks_kubeconfig", False)
+    return [FeatureFile(host, options["labels"], options["derive"], via_api, options["taints"], previews, lacks)]
 
 
 def _is_published_as_written(key: str) -> bool:

@@ -46,7 +46,8 @@ options:
     description:
       - V(feature_file) writes C(/etc/kubernetes/node-feature-discovery/features.d/farfleet) on the node.
       - V(auto) means V(api) where C(farfleet_scheduler) is Kubernetes or O(kubeconfig) or O(context) is given, or
-        where there is no scheduler and E(KUBECONFIG) is set. Otherwise it means V(feature_file).
+        where there is no scheduler and the controller has E(KUBECONFIG) or C(~/.kube/config). Otherwise it means
+        V(feature_file).
       - An API that fails is an error, never a reason to write the file.
     type: str
     choices: [auto, api, feature_file]

@@ -68,10 +68,26 @@ def test_mig_managers_command_conflicts_with_a_declared_layout():
         ({"via": "feature_file"}, KUBERNETES, "/k", None),
     ],
 )
-def test_the_declaration_decides_where_labels_go(monkeypatch, options, scheduler, environment, cluster):
+def test_the_declaration_decides_where_labels_go(monkeypatch, tmp_path, options, scheduler, environment, cluster):
+    monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("KUBECONFIG", environment)
     labels = Labels.parse(options, context(farfleet_scheduler=scheduler))
     assert (labels.cluster, labels.node_name) == (cluster, "ip-10" if scheduler == KUBERNETES else "gpu-1")
+
+
+def test_kubectls_default_file_counts_and_its_lack_is_passed_on_for_a_warning(monkeypatch, tmp_path):
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+    def way(options, **variables):
+        request = CONCERNS["labels"].node_options(options, context(**variables))
+        return request["via"], request["lacks_kubeconfig"]
+
+    assert way({}) == ("feature_file", True)
+    assert way({"via": "feature_file"}) == way({}, farfleet_scheduler={"name": "slurm"}) == ("feature_file", False)
+    (tmp_path / ".kube").mkdir()
+    (tmp_path / ".kube/config").touch()
+    assert way({}) == ("api", False)
 
 
 @pytest.mark.parametrize(

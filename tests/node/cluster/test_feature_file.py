@@ -57,6 +57,11 @@ def test_with_the_api_no_file_is_made_but_one_that_is_there_stays_true(node):
     assert "pool=training" in node.path(FEATURE_FILE).read_text()
 
 
+def test_a_file_for_want_of_a_kubeconfig_is_warned_of(node):
+    assert not publish(node)["warnings"]
+    assert "only Node Feature Discovery publishes" in publish(node, lacks_kubeconfig=True)["warnings"][0]
+
+
 def test_what_the_file_cannot_carry_is_named(node):
     labels = {"rack": "4", "node-role.kubernetes.io/gpu": "", "feature.node.kubernetes.io/fast": "true", **POOL}
     taints, keys = publish(node, labels=labels, taints=["pool:NoSchedule"])["warnings"]

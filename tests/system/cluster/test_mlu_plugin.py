@@ -386,3 +386,25 @@ def test_site_switches_a_fleet_to_sharing_draining_one_node_at_a_time(site, flee
     assert site.daemonset()["spec"]["updateStrategy"] == strategy
     assert not any(site.cluster.node(name)["spec"].get("unschedulable") for name in "ab")
     assert fleet.site().changed == []
+
+
+def test_site_needs_only_kubectls_default_file_and_labels_a_host_without_cards(site, fleet):
+    site.add_nodes("a", "plain")
+    cards.install(fleet.add("a", programs=["cnmon"], systemd=False).root, 1)
+    fleet.add("plain", systemd=False)
+    fleet.declare("all", farfleet_labels={"labels": {"example.com/pool": "inference"}})
+    fleet.declare("a", farfleet_mlu=SHARING)
+    fleet.environment["HOME"] = str(fleet.write("home/.kube/config", site.cluster.kubeconfig.read_text()).parents[1])
+
+    done = fleet.command("ansible-playbook", "site.yml", "--diff", "-vvvv")
+    assert done.returncode == 0, done.stdout[-3000:]
+    assert site.cluster.tokens["admin"] not in done.stdout + done.stderr
+    assert_set_for_sharing(site, "a")
+    labels = {name: site.cluster.node(name)["metadata"]["labels"] for name in fleet.nodes}
+    assert labels["a"].items() >= {"example.com/pool": "inference", "farfleet.node/mlu.mode": "dynamic-smlu"}.items()
+    assert labels["plain"] == {
+        "kubernetes.io/hostname": "plain",
+        "example.com/rack": "7",
+        "example.com/pool": "inference",
+    }
+    assert fleet.site().changed == []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ from ...module_utils import label_syntax as syntax
 from ...module_utils.errors import FarfleetError, InvalidInput
 from ..concerns import Context, is_pulled
 from ..documents import Place
-from ..kubernetes.client import Cluster
+from ..kubernetes.client import Cluster, has_kubeconfig
 from . import scheduler
 
 # Their subdomains, such as node-role and topology, are there for administrators to set.
@@ -37,7 +36,7 @@ class Labels:
         node_name = options.get("node_name", declared.node_name if declared else context.host)
         via = "feature_file" if is_pulled(context.variable) else options.get("via", "auto")
         if via == "auto":
-            has_cluster = declared.is_kubernetes if declared else bool(os.environ.get("KUBECONFIG"))
+            has_cluster = declared.is_kubernetes if declared else has_kubeconfig()
             via = "api" if has_cluster or "kubeconfig" in options or "context" in options else "feature_file"
         cluster = scheduler.cluster_for(options, context) if via == "api" else None
         if options.get("state") == "absent":
@@ -74,7 +73,9 @@ def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetErr
 def node_options(options: Mapping[str, Any], context: Context) -> dict[str, Any]:
     wanted = Labels.parse(options, context)
     via = "api" if wanted.cluster else "feature_file"
-    return {"labels": wanted.labels, "taints": list(wanted.taints), "derive": wanted.derive, "via": via}
+    request = {"labels": wanted.labels, "taints": list(wanted.taints), "derive": wanted.derive, "via": via}
+    is_open = options.get("via", "auto") == "auto" and not (scheduler.declared(context) or is_pulled(context.variable))
+    return request | {"lacks_kubeconfig": is_open and not wanted.cluster}
 
 
 def _syntax_faults(key: Any, value: str, reserved: tuple[str, ...]) -> Iterator[tuple[str, str]]:

@@ -180,6 +180,11 @@ class Api:
             raise
 
 
+def has_kubeconfig() -> bool:
+    """Whether kubectl would have one. A $KUBECONFIG that names no file counts, so that it is an error."""
+    return bool(os.environ.get("KUBECONFIG")) or Path(DEFAULT_KUBECONFIG).expanduser().is_file()
+
+
 def labels_of(thing: Mapping[str, Any]) -> dict[str, str]:
     return dict(thing["metadata"].get("labels") or {})
 
