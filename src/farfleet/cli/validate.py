@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from pathlib import Path
 
 import click
@@ -22,6 +23,8 @@ def command(paths: tuple[Path, ...], gpus: str | None) -> None:
     """
     from ..validation.paths import validate  # Loads Ansible, which `farfleet --help` does not need.
 
+    # A large inventory is millions of objects that all stay, and looking through them for garbage is slow.
+    gc.set_threshold(100_000)
     findings = validate(paths, None if gpus is None else tuple(gpu.model for gpu in parse_gpu_list(gpus)))
     lines = {level: findings.lines(level) for level in Level}
     for level, texts in lines.items():

@@ -10,7 +10,8 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cache
 from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
 from pathlib import Path
 from typing import Any
@@ -114,6 +115,10 @@ class _Files(DataLoader):
         self.findings = findings
         self.documents: dict[str, Document] = {}
         self._loaded: dict[str, Any] = {}
+        self.templar = Templar(self)
+        # Ansible would compile a group's template again for each host.
+        environment: Any = self.templar._engine.environment
+        environment.compile = cache(environment.compile)
 
     def load_from_file(self, file_name: str, *args: Any, **kwargs: Any) -> Any:
         if file_name not in self._loaded:
@@ -215,11 +220,10 @@ def _noting_line(ini_plugin: Any) -> Iterator[None]:
 @dataclass
 class HostVariables:
     name: str
-    raw: Mapping[str, Any]
+    raw: dict[str, Any]
     files: _Files
     # False where a variable that is missing here may be defined in something that was not read.
     is_complete: bool
-    _templar: Templar | None = field(default=None, repr=False)
 
     def resolve(self, variable: str) -> Value:
         """Fill in the templates one by one, so that one which cannot be leaves the rest of the value known."""
@@ -272,9 +276,9 @@ class HostVariables:
         reference = PLAIN_REFERENCE.fullmatch(value)
         if reference and reference[1] in self.raw and reference[1] != "hostvars" and depth < MAX_DEPTH:
             return self._fill(self.raw[reference[1]], place, unknown, depth + 1)
-        self._templar = self._templar or Templar(self.files, dict(self.raw))
+        self.files.templar.available_variables = self.raw
         try:
-            filled = self._templar.template(value)
+            filled = self.files.templar.template(value)
             _plain(filled)  # Meets any vaulted value inside.
         except AnsibleValueOmittedError:
             if place:

@@ -46,6 +46,13 @@ class CheckedHost:
             return self.variables.raw.get(name)
         return self.known[name].data if name in self.known else None
 
+    def setting(self, name: str) -> Any:
+        """Return a variable for another concern's checks. None needs the node's name, so hosts can share a verdict."""
+        value = self.variable(name)
+        if name == SCHEDULER.variable and value:
+            return {key: item for key, item in value.items() if key != "node_name"}
+        return value
+
     def sound(self, concern: str) -> dict[str, Any] | None:
         """Return a concern's declaration if it has no fault and nothing unknown."""
         return None if concern in self.doubtful else self.variable(CONCERNS[concern].variable)
@@ -138,12 +145,12 @@ class HostChecker:
     def _check(self, host: CheckedHost, concern: Concern) -> None:
         value = host.known[concern.variable]
         verdicts = self._faultless[concern.name, repr(value.data), _models(host.gpus), tuple(host.folders)]
-        if any(all(host.variable(name) == seen for name, seen in read.items()) for read in verdicts[-8:]):
+        if any(all(host.setting(name) == seen for name, seen in read.items()) for read in verdicts[-8:]):
             return
         read: dict[str, Any] = {}
 
         def variable(name: str) -> Any:
-            return read.setdefault(name, host.variable(name))
+            return read.setdefault(name, host.setting(name))
 
         faults = concern.faults(value.data, Context(host.name, variable, host.find_file, value.locate, host.gpus))
         if not faults:
