@@ -11,6 +11,7 @@ import argparse
 import io
 import json
 import os
+import re
 import shlex
 import signal
 import socket
@@ -31,7 +32,7 @@ QEMU = ("qemu-system-x86_64", "-nodefaults", "-display", "none", "-kernel", str(
 # With no random addresses, QEMU reuses the code it has translated, which halves the cost of starting a program.
 KERNEL_OPTIONS = "console=ttyS0 quiet mitigations=off apparmor=0 selinux=0 cryptomgr.notests norandmaps"
 # What the tests can do without, and an emulated CPU spends seconds of each boot on.
-UNUSED = ("systemd-logind.service", "sys-kernel-debug.mount", "sys-kernel-tracing.mount", "dev-hugepages.mount")
+UNUSED = ("sys-kernel-debug.mount", "sys-kernel-tracing.mount", "dev-hugepages.mount")
 LEAN_BOOT = " ".join(["net.ifnames=0 modprobe.blacklist=ata_piix,ata_generic", *(f"systemd.mask={u}" for u in UNUSED)])
 KVM = ("-accel", "kvm", "-cpu", "host")
 # One thread for all eight CPUs is the quicker way on a host with few cores.
@@ -100,12 +101,12 @@ class Guest:
 
     def module(self, name, **options):
         """Run one of the collection's modules through Ansible, and return its result."""
-        results = self.folder / "results"
-        (results / "guest").unlink(missing_ok=True)
-        task = ["--module-name", f"farfleet.node.{name}", "--args", json.dumps(options), "--tree", results]
+        task = ["--module-name", f"farfleet.node.{name}", "--args", json.dumps(options)]
         command = ["ansible", "guest", "--inventory", self.folder / "inventory.yml", *task]
-        done = subprocess.run(command, cwd=REPOSITORY, stdin=subprocess.DEVNULL)
-        return {**json.loads((results / "guest").read_text()), "failed": done.returncode != 0}
+        done = subprocess.run(command, cwd=REPOSITORY, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
+        printed = re.search(r"^guest \| \S+ => (\{$.*^\})", done.stdout, re.MULTILINE | re.DOTALL)
+        assert printed, done.stdout
+        return {**json.loads(printed[1]), "failed": done.returncode != 0}
 
     def write(self, path, text, *, mode=0o644):
         self.run(f"install -D -m {mode:o} /dev/stdin {shlex.quote(path)}", stdin=text.encode())
