@@ -45,6 +45,8 @@ class Fleet:
             key: value for key, value in os.environ.items() if not key.startswith(("ANSIBLE_", "KUBECONFIG"))
         }
         self.environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        # Keeps the developer's own ~/.kube/config and ~/.ansible out.
+        self.environment["HOME"] = str(folder)
         self.write("site.yml", (CHECKOUT / "site.yml").read_text())
         self.write(
             "ansible.cfg",

@@ -96,7 +96,7 @@ def loop_variables(action: FarfleetAction) -> dict[str, Any]:
     return {name: action.variables[name] for name in names if name}
 
 
-def _play_of(task: Task, variables: dict[str, Any]) -> Any:
+def _play_of(task: Any, variables: dict[str, Any]) -> Any:
     """Return the task's play, holding just that task, read afresh because this host's values are in it by now."""
     source = {key: value for key, value in task._ds.items() if key not in OMITTED_KEYWORDS and key[:5] != "with_"}
     block = task._parent.copy(exclude_tasks=True)
