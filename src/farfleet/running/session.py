@@ -147,7 +147,7 @@ class Session:
     def run(self, planned: Mapping[str, object], specs: Mapping[str, Spec]) -> None:
         self.pause("run the tasks")
         if self.batch.progress.is_open:
-            self.narrator.info("Resuming a run that was killed: tasks that it finished or began do not start again")
+            self.narrator.info("Resuming a run that was killed: what it finished is not repeated")
         self._run(Assignment([planned], {}, self._settings), specs)
 
     def _run(self, assignment: Assignment, specs: Mapping[str, Spec]) -> None:

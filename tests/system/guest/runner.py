@@ -1,10 +1,13 @@
 """A batch under real systemd and Docker. Only the GPU is simulated."""
 
 import json
+import shlex
 
 import pytest
 
+from ansible_collections.farfleet.node.plugins.module_utils import bundle
 from tests.support.batches import eventually
+from tests.support.guest import NODE_PYTHON
 
 FOLDER = "/srv/batch"
 SHOW = """
@@ -32,10 +35,23 @@ def batch_guest(guest):
     guest.run(f"mkdir {FOLDER}")
     assert not guest.module("container_runtime", engine="docker")["failed"]
     yield guest
-    guest.module("batch", action="cancel")
-    assert not guest.module("reconcile", name="inline", state="absent")["failed"]
-    assert not guest.module("container_runtime", engine="docker", state="absent")["failed"]
+    _ask(guest, "batch", action="cancel")
+    _ask(guest, "reconcile", release="inline")
+    _ask(guest, "container_runtime", engine="docker", state="absent")
     guest.run(f"rm -r {FOLDER} /var/log/farfleet")
+
+
+def _ask(guest, request, **options):
+    """Call the agent that a module has left behind: Ansible is slow on an emulated CPU."""
+    code = f"""if True:
+        import json, sys
+        sys.path.insert(0, {bundle.INSTALLED_AGENT!r})
+        from farfleet_agent import agent
+        print(json.dumps(agent.handle({request!r}, {options!r}, agent.Policy(), check_mode=False)))
+    """
+    result = json.loads(guest.run(shlex.join([NODE_PYTHON, "-c", code])).stdout)
+    assert not result.get("failed"), result["msg"]
+    return result
 
 
 def _log(guest, name):
@@ -55,8 +71,10 @@ def test_container_tasks_and_a_killed_runner(batch_guest):
     eventually(lambda: _log(guest, "stuck") and _log(guest, "patient"), timeout=400)
 
     guest.run(f"systemctl kill --signal=KILL {_runner_unit(guest)}; touch {FOLDER}/go")
-    guest.module("batch", action="cancel", tasks=["stuck"])
-    [batch] = guest.module("batch", action="wait")["batches"]
+    _ask(guest, "batch", action="cancel", tasks=["stuck"])
+    [batch] = eventually(
+        lambda: [each for each in _ask(guest, "batch", action="wait")["batches"] if each["state"] == "finished"], 400
+    )
 
     tasks = {task["name"]: task for task in batch["tasks"]}
     assert [(task["status"], task["attempts"]) for _, task in sorted(tasks.items())] == [

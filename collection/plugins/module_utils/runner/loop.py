@@ -168,18 +168,16 @@ class Runner:
         return [*changing, *(attempt.place for attempt in self._batch.progress.running.values())]
 
     def _advance_card(self, card: Card) -> bool:
-        unpublished = []
+        # A GPU does one operation at a time, so the next one goes first.
+        self._perform(card, self._next_operation(card, self._waiting(card)))
         for slot in list(schedule.due(self._waiting(card), self._busy(card))):
             device, spec = card.device(slot.place), self._specs[self._batch.progress.records[slot.queue[0]].spec]
             if device and spec.image and device not in self._published and slot.place.profile != WHOLE:
-                unpublished.append(Operation(PUBLISH, slot.place))
+                self._perform(card, Operation(PUBLISH, slot.place))
             elif device and not self._is_cancelled:
                 self._start(slot.queue[0], spec, slot.place, device)
         waiting = self._waiting(card)
-        operation = card.operation or self._next_operation(card, waiting) or next(iter(unpublished), None)
-        if operation and not card.operation and time.monotonic() >= card.resting_until:
-            self._perform(card, operation)
-        return bool(waiting or operation)
+        return bool(waiting or card.operation or self._next_operation(card, waiting))
 
     def _next_operation(self, card: Card, waiting: Sequence[Slot]) -> Operation | None:
         busy = self._busy(card)
@@ -247,7 +245,9 @@ class Runner:
         if startable := list(dict.fromkeys(filter(self._batch.progress.is_startable, names))):
             self._batch.record("fail", names=startable, reason=reason)
 
-    def _perform(self, card: Card, operation: Operation) -> None:
+    def _perform(self, card: Card, operation: Operation | None) -> None:
+        if operation is None or card.operation or time.monotonic() < card.resting_until:
+            return
         pause_services = self._batch.progress.assignment.settings.pause_services
 
         def perform() -> Callable[[], None]:
