@@ -1,5 +1,6 @@
 """The real ansible-pull and Git, started by the service of a simulated node, from a repository in a folder."""
 
+import getpass
 import json
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 from farfleet.simulator import systemd
 from farfleet.starter.repository import TEMPLATE
+from tests.support.batches import Trace, kill_batches
 
 FEATURES = "/etc/kubernetes/node-feature-discovery/features.d/farfleet"
 TASKS = [{"name": name, "seconds": {"2g": 10, "4g": 9}} for name in "abcd"]
@@ -123,3 +125,18 @@ def test_a_node_follows_its_repository(fleet):
     assert (audited.returncode, report["stale_plans"]) == (3, [str(fleet.folder / "plan.json")])
     assert report["hosts"]["n1"]["last_pull"]["applied"] == reverted
     assert "trainer" in report["hosts"]["n1"]["obstacles"][0]
+
+
+def test_a_pull_starts_a_batch_without_waiting_and_the_audit_calls_that_clean(fleet):
+    declaration = {"workload": "night.yml", "mode": "run", "effort": 0.05}
+    node = fleet.add("n1", ["A30"], variables={"farfleet_reconcile": declaration}, systemd=False, cores=1)
+    trace = Trace(fleet.folder)
+    task = {"name": "a", "seconds": {"2g": 9}, "command": trace.command("a", gate="never"), "user": getpass.getuser()}
+    fleet.write("night.yml", {"version": 1, "tasks": [task]})
+    try:
+        fleet.playbook("farfleet.node.pull")
+        trace.await_start("a")
+        audited = fleet.command("farfleet", "audit")
+    finally:
+        kill_batches(node)
+    assert (audited.returncode, "2g.12gb" in audited.stdout) == (0, True), audited.stdout

@@ -91,20 +91,29 @@ CONCERNS = {
 
 
 OTHER_VARIABLES = ("farfleet_allow", "farfleet_hardware")
+VARIABLE_OF_MODULE = {"container_runtime": "runtime", "node_labels": "labels"}
 
 
 def misspelt_variables(names: Iterable[str]) -> list[FarfleetError]:
     """Find variables that nearly name one of farfleet's: unset, that one would silently mean "leave it alone"."""
     known = [concern.variable for concern in CONCERNS.values()] + list(OTHER_VARIABLES)
-    suffixes = [name.removeprefix(PREFIX) for name in known]
     return [
-        InvalidInput("farfleet has no such variable", where=name, remedy=f"Did you mean {PREFIX}{close[0]}?")
+        InvalidInput("farfleet has no such variable", where=name, remedy=f"Did you mean {meant}?")
         for name in names
-        if name.lower().startswith(PREFIX)
-        and name not in known
-        and not name.endswith("_result")
-        and (close := get_close_matches(name.lower().removeprefix(PREFIX), suffixes, n=1, cutoff=0.8))
+        if name[:1] in "fF" and name not in known and not name.endswith("_result") and (meant := _meant(name, known))
     ]
+
+
+def _meant(name: str, known: Iterable[str]) -> str | None:
+    prefix, _, rest = name.lower().partition("_")
+    if not get_close_matches(f"{prefix}_", [PREFIX], cutoff=0.85):
+        return None
+    by_suffix = {each.removeprefix(PREFIX): each for each in known}
+    # In a word as short as mig, two swapped letters are too far off to count as close.
+    swapped = [suffix for suffix in by_suffix if sorted(suffix) == sorted(rest)]
+    by_suffix |= {module: by_suffix[suffix] for module, suffix in VARIABLE_OF_MODULE.items()}
+    close = swapped or get_close_matches(rest, by_suffix, n=1, cutoff=0.8)
+    return by_suffix[close[0]] if close else None
 
 
 def is_pulled(variable: Callable[[str], Any]) -> bool:

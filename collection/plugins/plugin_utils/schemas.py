@@ -106,7 +106,7 @@ def _explain(error: ValidationError) -> Iterator[tuple[Place, str, str]]:
             if key not in known:
                 yield [*place, str(key)], "this key is not known", suggest(key, known)
     elif error.validator == "enum" and isinstance(rule, list):
-        yield place, f"{shown} is not allowed", advice or suggest(value, rule)
+        yield place, f"{shown} is not allowed", advice or suggest("" if value is None else value, rule)
     elif error.validator == "type":
         wanted = [rule] if isinstance(rule, str) else rule if isinstance(rule, list) else []
         needs_quotes = "string" in wanted and isinstance(value, bool | int | float)

@@ -57,7 +57,7 @@ def capture(sources: Sequence[str], draft: Path) -> list[str]:
         _write_host(paths[host], variables, facts.get(host), carried.get(host))
     # Only the modules can tell that a declaration is met, so ask them, and through the new repository.
     with chdir(draft):
-        report = audit(["inventory"], limit=None if len(facts) == len(outcomes) else ",".join(facts))
+        report = audit(["inventory"], limit=",".join(["all", *(f"!{host}" for host in outcomes.keys() - facts)]))
     for found in (each for each in report.hosts if each.state is not State.CLEAN):
         warnings += _withdraw(found, declared[found.name])
         _write_host(paths[found.name], declared[found.name], facts[found.name], carried.get(found.name))

@@ -13,7 +13,9 @@ from typing import Any
 from ansible_collections.farfleet.node.plugins.module_utils.errors import InvalidInput
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns import CONCERNS
 
-from ..validation.ansible_variables import VARIABLE_FOLDERS, HostVariables, Settings, open_inventory
+from ..validation.adapter.files import VARIABLE_FOLDERS, Settings
+from ..validation.adapter.inventory import open_inventory
+from ..validation.adapter.variables import HostVariables
 from ..validation.findings import Findings
 from ..validation.kinds import DATA_SUFFIXES
 from .repository import write

@@ -14,6 +14,9 @@ from ansible_collections.farfleet.node.plugins.module_utils.errors import Farfle
 from ansible_collections.farfleet.node.plugins.plugin_utils import schemas
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns import (
     CONCERNS,
+    OTHER_VARIABLES,
+    PREFIX,
+    PULL_MODE,
     Concern,
     Context,
     misspelt_variables,
@@ -23,11 +26,12 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.documents import Pla
 from ansible_collections.farfleet.node.plugins.plugin_utils.lookup import find_in
 
 from . import hardware
-from .ansible_variables import HostVariables
+from .adapter.variables import HostVariables
 from .findings import Findings, Level, flatten
 from .values import Value
 
 SCHEDULER = CONCERNS["scheduler"]
+KNOWN_VARIABLES = (*(concern.variable for concern in CONCERNS.values()), *OTHER_VARIABLES, "farfleet_hosts", PULL_MODE)
 
 
 @dataclass
@@ -90,6 +94,9 @@ class HostChecker:
         for name in variables.raw:
             for error in _misspelt(str(name)):
                 self.findings.error(error.cause, error.remedy, variables.locate(name), host.name)
+            if str(name).startswith(PREFIX) and name not in KNOWN_VARIABLES and not _misspelt(str(name)):
+                advice = f"{schemas.suggest(name, KNOWN_VARIABLES)} If it is your own, give it another prefix."
+                self.findings.warning("farfleet does not read this variable", advice, variables.locate(name), host.name)
         self._check_allow(host)
         self._read_hardware(host)
         declared = [concern for concern in CONCERNS.values() if variables.raw.get(concern.variable) is not None]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from ansible_collections.farfleet.node.plugins.module_utils.errors import Invali
 from ansible_collections.farfleet.node.plugins.plugin_utils.documents import VariablesLoader, read_documents, read_text
 
 DATA_SUFFIXES = (".yml", ".yaml", ".json")
+STARTS_AS_YAML = re.compile(r"(?:[ \t]*+(?:#.*+)?\r?\n)*+(?:---|[\w.-]+:\s)")
 GROUP_KEYS = {"hosts", "children", "vars"}
 
 
@@ -39,7 +41,7 @@ def kind_of(path: Path) -> Kind:
     text = read_text(path)
     if text.startswith("$ANSIBLE_VAULT"):
         return Kind.VAULT
-    must_be_data = path.suffix.lower() in DATA_SUFFIXES
+    must_be_data = path.suffix.lower() in DATA_SUFFIXES or bool(STARTS_AS_YAML.match(text))
     try:
         documents = [each.data for each in read_documents(path, VariablesLoader) if each.data is not None]
     except InvalidInput:

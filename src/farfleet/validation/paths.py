@@ -13,7 +13,8 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.lookup import projec
 from ansible_collections.farfleet.node.plugins.plugin_utils.schemas import suggest
 
 from . import files, pools
-from .ansible_variables import VARIABLE_FOLDERS, Inventory, Settings, open_inventory, open_variables
+from .adapter.files import VARIABLE_FOLDERS, Settings
+from .adapter.inventory import Inventory, open_inventory, open_variables
 from .findings import Findings
 from .hardware import Gpus
 from .hosts import CheckedHost, HostChecker

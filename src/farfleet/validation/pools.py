@@ -19,7 +19,7 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import
 from ansible_collections.farfleet.node.plugins.plugin_utils.pool import stored
 from ansible_collections.farfleet.node.plugins.plugin_utils.pool.workload import SHARED_OPTIONS, Workload, shared_key
 
-from .ansible_variables import Inventory
+from .adapter.inventory import Inventory
 from .findings import Findings, Level, flatten
 from .hosts import CheckedHost
 

@@ -61,6 +61,9 @@ def test_the_example_fleet_is_valid_and_its_nodes_are_not_made(tmp_path):
         (H100 + TOO_MANY, 4, "cannot fit on H100-80GB"),
         (H100 + "farfleet_mig:\n  gpus: [{devices: [2], enabled: true}]\n", 3, "no GPU 2 among the 2 declared"),
         ("x: 1\nfarfleet_cpuset:\n  partitions: []\n", 2, "Did you mean farfleet_cpusets?"),
+        ("farfleet_mgi: {}\n", 1, "Did you mean farfleet_mig?"),
+        ("farleet_mig: {}\n", 1, "Did you mean farfleet_mig?"),
+        ("farfleet_container_runtime: {}\n", 1, "Did you mean farfleet_runtime?"),
         ("farfleet_runtime:\n  engine: docker\n  defualt: true\n", 3, "Did you mean default?"),
         ("farfleet_allow:\n  - drain\n  - rebot\n", 3, "Did you mean reboot?"),
         ("farfleet_hardware:\n  gpus:\n    - model: H100-80G\n", 3, "Did you mean H100-80GB?"),
@@ -100,7 +103,7 @@ def test_a_groups_fault_is_reported_once_with_its_line(write, text, line, words)
 def test_a_pci_id_that_yaml_reads_as_a_number_is_never_misread(write):
     write(GROUP, "farfleet_mig:\n  gpus:\n    - {devices: all, device_filter: 0x20B010DE, profiles: {1g.5gb: 8}}\n")
     (error,) = run()
-    assert "A100-40GB" in error or "quotes" in error
+    assert "cannot fit on A100-40GB" in error
 
 
 def test_a_file_that_is_too_large_is_refused(write):
@@ -185,8 +188,22 @@ def test_variables_that_ansible_would_ignore_are_named(write):
     assert ("Did you mean gpus?" in misnamed, "beside the inventory" in misplaced) == (True, True)
 
 
-def test_a_broken_ini_inventory_has_its_line(write):
-    assert run(str(write("hosts", "[gpus]\nn1\n[gpus:childs]\n")))[0].startswith("hosts:3: ")
+def test_a_variable_that_is_like_none_of_farfleets_is_a_warning(write):
+    write(GROUP, "farfleet_gpus: {}\nfleet_mig: {}\n")
+    assert (run(), ["farfleet_gpus" in warning for warning in run(level="warning")]) == ([], [True])
+
+
+@pytest.mark.parametrize(
+    ("text", "start"),
+    [
+        ("[gpus]\nn1\n[gpus:childs]\n", "hosts:3: Failed to parse"),
+        ("\ufeff[gpus]\nn1\n", "hosts:1: Ansible cannot read"),
+        ("# a\ngpus:\n  hosts: {a: }\ngpus:\n", "hosts:4: the key 'gpus' is repeated"),
+        ("a:\ngpus:\n  hosts: [a, b]\n", 'hosts:2: Invalid "hosts" entry'),
+    ],
+)
+def test_a_broken_inventory_has_its_line(write, text, start):
+    assert run(str(write("hosts", text)))[0].startswith(start)
 
 
 def commit_plan(write):
