@@ -13,6 +13,7 @@ from .errors import InvalidInput
 from .host import Host
 from .steps import Disruption, OptIn, Step
 
+BOOTED = "/run/systemd/system"
 UNIT_DIR = "/etc/systemd/system"
 # Longer than the 90 s after which systemd itself gives up on most units.
 JOB_TIMEOUT = 120.0
@@ -32,8 +33,19 @@ class Systemd:
 
     @property
     def present(self) -> bool:
-        """Whether systemd runs this node, by the test that sd_booted(3) makes."""
-        return self.host.path("/run/systemd/system").is_dir()
+        """Whether systemd runs this node: by the test that sd_booted(3) makes, or where /run is hidden, by asking."""
+        if self.host.path(BOOTED).is_dir():
+            return True
+        # On a machine that runs systemd itself, systemctl would answer for that machine rather than for the root.
+        if os.path.isdir(BOOTED) or not self.host.has_program("systemctl"):
+            return False
+        state = self.host.query(["systemctl", "is-system-running"], check=False)
+        return state.returncode == 0 or state.stdout.strip() in ("degraded", "starting", "maintenance")
+
+    @property
+    def installed(self) -> bool:
+        """True also in a chroot or an image that systemd will boot."""
+        return self.host.path(UNIT_DIR).is_dir() or self.host.has_program("systemctl")
 
     def show(self, unit: str, *properties: str) -> dict[str, str]:
         return self.show_all([unit], *properties)[0]
@@ -44,7 +56,14 @@ class Systemd:
             return []
         asked = ("Id", *properties)
         answer = self.host.query(["systemctl", "show", f"--property={','.join(asked)}", "--", *units]).stdout
+        if not answer.strip():
+            return [self._state_alone(unit, asked) for unit in units]
         return [_parse_properties(block, asked) for block in answer.strip().split("\n\n")]
+
+    def _state_alone(self, unit: str, asked: Sequence[str]) -> dict[str, str]:
+        """The systemctl replacements of container images may have no `show`."""
+        is_active = self.host.query(["systemctl", "is-active", unit], check=False).returncode == 0
+        return {**dict.fromkeys(asked, ""), "Id": unit, "ActiveState": "active" if is_active else "inactive"}
 
     def is_active(self, unit: str) -> bool:
         return self.present and self.show(unit, "ActiveState")["ActiveState"] in RUNNING_STATES

@@ -8,9 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.farfleet.node.plugins.module_utils import bundle
+from ansible_collections.farfleet.node.plugins.module_utils import systemd as node_systemd
 from ansible_collections.farfleet.node.plugins.module_utils.boot import restore, unit
 from ansible_collections.farfleet.node.plugins.module_utils.boot.unit import UNIT, UNIT_FILE, WANTS_LINK, Entry
 from ansible_collections.farfleet.node.plugins.module_utils.host import Host
+from ansible_collections.farfleet.node.plugins.module_utils.systemd import UNIT_DIR
 from farfleet.simulator import systemd
 
 LAYOUT = {"gpus": [{"devices": [0], "profiles": {"3g.40gb": 2}}]}
@@ -154,6 +156,29 @@ def test_a_node_without_systemd_converges_and_is_warned(start):
     assert first["changed"] and not second["changed"] and not second["persistent"]
     assert "nothing is restored at boot" in " ".join(second["warnings"])
     assert installed(node) == (Entry(), Entry())
+
+
+def test_an_image_that_systemd_will_boot_gets_the_unit(start):
+    node = start("H100-80GB", systemd=False)
+    Host.local(read_only=False).path(UNIT_DIR).mkdir(parents=True)
+
+    assert not node.converge("mig", **LAYOUT)["persistent"]
+    assert Entry() not in installed(node)
+
+
+@pytest.mark.parametrize(("state", "present"), [("running", True), ("degraded", True), ("offline", False)])
+def test_with_run_hidden_a_minimal_systemctl_is_asked(tmp_path, monkeypatch, state, present):
+    systemctl = tmp_path / "systemctl"
+    systemctl.write_text(
+        f'#!/bin/sh\ncase "$*" in is-system-running) echo {state}; test {state} = running;;\n'
+        '"is-active dcgm") ;; is-active*) exit 3;; esac\n'
+    )
+    systemctl.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(node_systemd, "BOOTED", "/no/such/folder")
+    systemd = node_systemd.Systemd(Host(tmp_path, read_only=True))
+
+    assert (systemd.present, systemd.is_active("dcgm"), systemd.is_active("other")) == (present, present, False)
 
 
 def test_run_from_a_container_it_names_an_interpreter_that_the_node_has(tmp_path, monkeypatch):

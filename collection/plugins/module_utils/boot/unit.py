@@ -102,7 +102,9 @@ class Entry:
 
 @dataclass(frozen=True)
 class Installed:
+    # Whether systemd runs the node now, and whether it could at the next boot.
     systemd: bool
+    bootable: bool
     unit: Entry
     wants: Entry
     agent: bool
@@ -122,8 +124,11 @@ class BootUnit(Resource[Installed, Step]):
         self._unit = Entry(content=os.fsencode(unit_text(agent_command(host, "boot"))))
 
     def observe(self) -> Installed:
+        systemd = Systemd(self._host)
+        running = systemd.present
         found = Installed(
-            systemd=Systemd(self._host).present,
+            systemd=running,
+            bootable=running or systemd.installed,
             unit=Entry.at(self._host.path(UNIT_FILE)),
             wants=Entry.at(self._host.path(WANTS_LINK)),
             agent=self._host.path(f"{bundle.INSTALLED_AGENT}/__main__.py").is_file(),
@@ -143,7 +148,7 @@ class BootUnit(Resource[Installed, Step]):
         if not self._needed:
             unused = _is_installed(observed) and not observed.shared
             return [Step("remove_boot_unit", UNIT, "remove it, as nothing is left to restore")] if unused else []
-        if not observed.systemd:
+        if not observed.bootable:
             return []
         steps = []
         if not observed.agent:
@@ -191,7 +196,9 @@ class BootUnit(Resource[Installed, Step]):
 
     def warnings(self, observed: Installed) -> Sequence[str]:
         if self._needed and not observed.systemd:
-            return ["This node does not run systemd, so nothing is restored at boot: run farfleet after each reboot."]
+            return [
+                "This node does not run systemd. Until it does, nothing is restored at boot: run farfleet again then."
+            ]
         return ()
 
 
