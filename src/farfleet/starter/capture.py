@@ -128,7 +128,7 @@ def _write_host(path: Path, declared: Facts, facts: Facts | None, carried: Carri
 def _file_for(folder: Path) -> Path:
     """A folder's files are read in the order of their names, and this one has to override any that were copied."""
     last = max((entry.name for entry in folder.glob("*")), default="")
-    return folder / (CAPTURED if last < CAPTURED else f"{last}.{CAPTURED}")
+    return folder / next(name for name in (CAPTURED, f"zz-{CAPTURED}", f"{last}.{CAPTURED}") if name > last)
 
 
 def _flow(variables: Facts) -> bool | None:
