@@ -26,7 +26,7 @@
     - name: Stop for any fault, before any change
       ansible.builtin.fail:
         msg: "{{ farfleet_survey.msg }}"
-      when: farfleet_survey is failed
+      when: farfleet_survey.msg is defined
 
     - name: Decide what is left to a controller
       farfleet.node.triage:

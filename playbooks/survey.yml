@@ -27,8 +27,9 @@
       register: farfleet_survey
       # One host's fault stops the run before any host changes.
       any_errors_fatal: true
-      # The audit and pull mode read the faults from the result.
-      ignore_errors: "{{ farfleet_reporting | default(false) }}"
+      # The audit and pull mode read the faults from the result. Not `ignore_errors`: any template there, true or
+      # false, switches any_errors_fatal off.
+      failed_when: farfleet_survey is failed and not farfleet_reporting | default(false)
 
     - name: Look at each cluster once # noqa: run-once[task]
       # A plan for a pool needs no cluster, a node that pulls has none, and the audit looks for itself.
