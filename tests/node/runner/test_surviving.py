@@ -10,6 +10,7 @@ from itertools import count
 
 import pytest
 
+from ansible_collections.farfleet.node.plugins.module_utils.mig.nvml import NoDriver
 from ansible_collections.farfleet.node.plugins.module_utils.runner import journal, service
 from farfleet.simulator import SimulatedNode, systemd
 from tests.support.batches import NodeBatch, eventually, is_running, kill, kill_batches
@@ -125,6 +126,20 @@ def test_boot_resumes_the_batch_with_its_environment(make):
     assert night.statuses == DONE and trace.started == ["a", "b", "b", "c"]
     assert night.node.layout(0) == [] and "resume the batch" in systemd.journal(night.node.root)
     assert not night.hand_over(layout, tasks, start=True)["changed"]
+
+
+def test_a_driver_that_is_late_after_a_reboot_fails_no_task(make):
+    night = make(["H100-80GB"])
+    night.hand_over([("7g.80gb@0", ["a"])])
+    night.node.reboot()
+    assert night.node.mode(0) == (False, False)
+    night.node.configure(driver="not_loaded")
+
+    with pytest.raises(NoDriver):
+        night.run()
+    night.node.configure(driver="loaded")
+
+    assert night.run()["a"]["status"] == "done"
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from .journal import Event, Journal
 from .processes import Process
 from .progress import Assignment, Attempt, Progress
 from .specs import Spec, file_name
+from .supervisor import OUTCOME_BYTES
 
 BATCHES = "batches"
 KEY = StateFile("fingerprint-key", mode=0o600)
@@ -76,6 +77,8 @@ class Batch:
         with open(os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield self.refresh()
+            # Once for all that was written, and after whatever it started, so that no task waits for the disk.
+            self._journal.sync()
 
     def record(self, event: str, **fields: Any) -> None:
         self._journal.append({"event": event, "at": time.time(), **fields})
@@ -118,6 +121,13 @@ class Batch:
 
     def outcome_path(self, token: str) -> Path:
         return self.folder / f"attempt-{token}"
+
+    def reserve_outcome(self, token: str) -> None:
+        try:
+            self.outcome_path(token).write_bytes(b" " * OUTCOME_BYTES)
+        except OSError as error:
+            error.filename = str(self.outcome_path(token))
+            raise
 
     def outcome(self, attempt: Attempt) -> dict[str, Any] | None:
         """Return what the supervisor recorded, if it has."""

@@ -6,15 +6,17 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from ..errors import FarfleetError
 from ..host import Host
 from ..mig import names
+from ..mig.mode import Switch
 from ..mig.model import Gpu, Partition, Placement
 from ..mig.nvml import InUse
 from ..mig.nvml_writer import DEFAULT_BUSY_TIMEOUT, Writer
 from ..pause import PausedServices
-from ..steps import Step
+from ..steps import Policy, Step
 from .progress import WHOLE, Place
 from .schedule import CREATE, Operation
 
@@ -70,6 +72,7 @@ class Card:
         writer, placement = self._open()[0], self._placement(operation.place)
         writer.busy_timeout = BRIEF_BUSY_TIMEOUT if pause_services else DEFAULT_BUSY_TIMEOUT
         with self._lock.shared():
+            self._require_mig()
             began = time.time()
             try:
                 if operation.action == CREATE:
@@ -82,6 +85,14 @@ class Card:
                 self._read()
                 raise
             return began, time.time()
+
+    def _require_mig(self) -> None:
+        """A reboot switches it off on some cards, and a node without systemd has no boot unit to see to that."""
+        writer, gpu = self._open()
+        if not gpu.mig_enabled:
+            if pending := Switch(writer, Policy()).to(self.uuid, True):
+                raise pending
+            self._opened = writer, replace(gpu, mig_enabled=True)
 
     def _destroy(self, writer: Writer, placement: Placement, pause_services: Sequence[str]) -> None:
         try:

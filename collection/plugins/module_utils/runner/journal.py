@@ -26,6 +26,7 @@ class Journal:
         self._prefix = b""
         self._offset = 0
         self._lines = 0
+        self._is_synced = True
 
     def read(self) -> list[Event]:
         """Return what is new since the last call. In a new file, that starts with the header."""
@@ -41,7 +42,7 @@ class Journal:
         return [self._parse(line) for line in lines]
 
     def append(self, event: Event) -> None:
-        """Write an event durably or not at all. The next `read` returns it."""
+        """Write an event whole or not at all. It then outlasts a kill, and after `sync` a power cut too."""
         line = json.dumps(event).encode() + b"\n"
         with self.path.open("r+b", buffering=0) as file:
             try:
@@ -49,11 +50,21 @@ class Journal:
                 file.seek(self._offset)
                 while line:
                     line = line[file.write(line) :]
-                os.fdatasync(file.fileno())
+                self._is_synced = False
             except OSError as error:
                 file.truncate(self._offset)
                 error.filename = str(self.path)
                 raise
+
+    def sync(self) -> None:
+        if not self._is_synced:
+            with self.path.open("rb") as file:
+                try:
+                    os.fdatasync(file.fileno())
+                except OSError as error:
+                    error.filename = str(self.path)
+                    raise
+            self._is_synced = True
 
     def replace(self, header: Event) -> None:
         line = {"version": VERSION, "id": secrets.token_hex(16), "event": "plan", **header}

@@ -11,12 +11,12 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ..converge import converge
 from ..errors import FarfleetError, Locked, Refused
-from ..host import write_atomically
-from ..mig.nvml import InUse
+from ..mig.nvml import InUse, NoDriver
 from ..runtime import cdi
 from ..steps import Policy, Step
 from . import processes, schedule
@@ -30,7 +30,7 @@ from .processes import Process
 from .progress import CANCELLED, QUEUED, RUNNING, WHOLE, Attempt, Place
 from .schedule import CREATE, DESTROY, Operation, Slot
 from .specs import Spec
-from .supervisor import OUTCOME_BYTES, run_cleanup
+from .supervisor import run_cleanup
 
 # How soon a new plan, a cancellation or another batch's free cores are noticed. Own events wake the loop at once.
 POLL = 0.2
@@ -64,6 +64,8 @@ class Runner:
         self._published: set[str | None] = set()
         self._left_behind: set[Place] = set()
         self._watched: set[str] = set()
+        # Deleted once the journal's copy is on disk.
+        self._spent_outcomes: list[Path] = []
         self._is_stale, self._is_cancelled = True, False
         # What threads have finished, for the loop to take note of.
         self._finished: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -104,6 +106,8 @@ class Runner:
                 if note:
                     note()
                 has_work = self._advance()
+            while self._spent_outcomes:
+                self._spent_outcomes.pop().unlink(missing_ok=True)
             if not has_work and self._finish():
                 return
             try:
@@ -144,6 +148,9 @@ class Runner:
                     if slot.place.profile != WHOLE and slot.place.gpu not in held:
                         raise Refused("the batch no longer holds its GPU")
                     slot.place = self._card(slot.place.gpu).canonical(slot.place)
+                except NoDriver:
+                    # It may load late at boot. The tasks stay queued for the next runner.
+                    raise
                 except FarfleetError as error:
                     self._fail(slot.queue, f"has no instance: {error}")
                     continue
@@ -207,7 +214,7 @@ class Runner:
             self._fail([name], f"could not start: {error}")
             self._finished.put(lambda: None)
             return
-        write_atomically(batch.outcome_path(token), b" " * OUTCOME_BYTES)
+        batch.reserve_outcome(token)
         batch.record("start", attempt=asdict(attempt))
         self._watch(attempt, self._launcher.hand_over(order, slice_name))
 
@@ -230,7 +237,7 @@ class Runner:
     def _end(self, attempt: Attempt) -> None:
         outcome = self._batch.outcome(attempt) or {"outcome": "interrupted", "reason": "was interrupted"}
         self._batch.record("end", name=attempt.name, **outcome)
-        self._batch.outcome_path(attempt.token).unlink(missing_ok=True)
+        self._spent_outcomes.append(self._batch.outcome_path(attempt.token))
         self._watched.remove(attempt.token)
         self._cores.keep_others_off(self._running())
 
@@ -313,7 +320,7 @@ class Runner:
             self._handles.close()
             if self._release:
                 self._release()
-            for leftover in batch.folder.glob("*attempt-*"):
+            for leftover in batch.folder.glob("attempt-*"):
                 leftover.unlink()
             batch.record("finish")
             return True

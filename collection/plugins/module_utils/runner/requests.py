@@ -140,8 +140,5 @@ def _profile(options: Mapping[str, Any], host: Host, policy: Policy) -> dict[str
             if gpu.mig_capable:
                 loan.borrow(batch, gpu.uuid, policy, lender=lender, pause=settings.pause_services)
             batch.submit(*timings.trials(gpu, wanted, (), settings), afresh=True)
-        elif loan.is_on_loan(batch) and not batch.has_runner:
-            # A reboot may have switched MIG off.
-            loan.borrow(batch, batch.progress.assignment.gpus[0]["uuid"], policy)
         converge(handover.resuming(batch), policy, check_mode=False)
     return {"changed": True, "batches": [report.describe(batch)]}
