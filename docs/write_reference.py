@@ -119,7 +119,7 @@ def module_section(name, page):
 
 def command_section(name):
     command = cli.get_command(None, name)
-    context = click.Context(command, info_name=f"farfleet {name}", terminal_width=110, max_content_width=110)
+    context = click.Context(command, info_name=f"farfleet {name}", terminal_width=110, **cli.context_settings)
     return [f"### farfleet {name}", f"```text\n{command.get_help(context)}\n```"]
 
 
@@ -128,6 +128,7 @@ def render():
     parts += ["## Variables", "An unset variable means: leave it alone. Its keys are also its module's options."]
     for concern in CONCERNS.values():
         parts += schema_section(concern.variable, concern.name)
+    parts += schema_section("farfleet_hardware", "hardware")
     parts += schema_section("Keys of every converging module; `farfleet_allow` is `allow` for all roles", "policy")
     parts += ["## Files", *schema_section("Task manifest", "workload"), *schema_section("Plan", "plan")]
     parts += ["## Modules", "`ansible-doc farfleet.node.NAME` has each option in full, and examples."]

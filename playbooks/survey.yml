@@ -25,6 +25,8 @@
         profiling: "{{ farfleet_pools.profiling[inventory_hostname] | default(omit) }}"
         pool_error: "{{ farfleet_pools.errors[inventory_hostname] | default(omit) }}"
       register: farfleet_survey
+      # Only the plan is wanted, and a host with a new share would be visited again.
+      when: not farfleet_return_plans | default(false)
       # One host's fault stops the run before any host changes.
       any_errors_fatal: true
       # The audit and pull mode read the faults from the result. Not `ignore_errors`: any template there, true or

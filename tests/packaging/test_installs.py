@@ -54,11 +54,14 @@ def assert_collection_works(fleet):
     assert "min_gain" in fleet.command("ansible-doc", "farfleet.node.reconcile").stdout
 
 
-def assert_demo_works(fleet):
+def assert_command_works(fleet):
     done = fleet.command("farfleet", "demo")
     assert done.returncode == 0, done.stdout + done.stderr
-    for expected in ("simulated", "illustrative", "makespan", "changed: [gpu-03]", "3g.40gb ", "the second none"):
+    for expected in ("simulated", "illustrative", "Makespan", "changed: [gpu-03]", "3g.40gb ", "the second none"):
         assert expected in done.stdout
+    for arguments in (["init", "new"], ["validate", "new"]):
+        done = fleet.command("farfleet", *arguments)
+        assert done.returncode == 0, done.stderr
 
 
 def test_from_a_wheel(source, fleet):
@@ -67,14 +70,14 @@ def test_from_a_wheel(source, fleet):
     install(fleet, *source.glob("dist/*.whl"))
     shutil.rmtree(source)
     assert_collection_works(fleet)
-    assert_demo_works(fleet)
+    assert_command_works(fleet)
 
 
 def test_from_a_git_url(source, fleet):
     install(fleet, f"git+{source.as_uri()}")
     shutil.rmtree(source)
     assert_collection_works(fleet)
-    assert_demo_works(fleet)
+    assert_command_works(fleet)
 
 
 def test_from_the_galaxy_tarball(source, fleet):

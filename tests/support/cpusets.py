@@ -1,8 +1,9 @@
 """A simulated node on which the cpuset module runs in process."""
 
+import io
 import os
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 from ansible_collections.farfleet.node.plugins.module_utils import agent, bundle
 from ansible_collections.farfleet.node.plugins.module_utils.converge import converge
@@ -81,9 +82,11 @@ class CpusetNode:
 
     def _query(self, argv):
         assert argv[0] == "systemctl"
-        if status := systemctl.main(list(argv[1:]), self.root):
+        with redirect_stdout(io.StringIO()) as output:
+            status = systemctl.main(list(argv[1:]), self.root)
+        if status:
             raise agent.FarfleetError(f"`{' '.join(argv)}` exited with {status}")
-        return subprocess.CompletedProcess(argv, 0, "", "")
+        return subprocess.CompletedProcess(argv, 0, output.getvalue(), "")
 
 
 class _Echo:
