@@ -15,8 +15,8 @@ test: .venv/dev
 
 test-node: .venv/dev
 	uv venv --quiet --clear --python $(NODE_PYTHON) build/node-python
-	uv pip install --quiet --python build/node-python pytest hypothesis nvidia-ml-py tomlkit
-	build/node-python/bin/python -m pytest -p no:cacheprovider tests/node
+	uv pip install --quiet --python build/node-python pytest pytest-xdist hypothesis nvidia-ml-py tomlkit
+	build/node-python/bin/python -m pytest --numprocesses auto --dist worksteal tests/node
 
 test-system: .venv/dev
 	for step in tests/system/setup/*.sh; do sh "$$step" || exit; done

@@ -119,7 +119,7 @@ def module_section(name, page):
 
 def command_section(name):
     command = cli.get_command(None, name)
-    context = click.Context(command, info_name=f"farfleet {name}", terminal_width=110, **cli.context_settings)
+    context = click.Context(command, info_name=f"farfleet {name}", terminal_width=110, help_option_names=[])
     return [f"### farfleet {name}", f"```text\n{command.get_help(context)}\n```"]
 
 
