@@ -87,9 +87,7 @@ def test_tasks_get_the_uuids_of_real_devices(pool):
     tasks = [*serial_tasks(8), wide_task()]
     plan = pool.plan(tasks)
     returned = [
-        task
-        for host, result in pool.apply(plan).items()
-        for task in describe_share(plan.shares[host], result)["tasks"]
+        task for host, result in pool.apply(plan).items() for task in describe_share(plan.shares[host], result)["tasks"]
     ]
     assert names(returned) == names(tasks)
     assert all(pool.nodes[task["host"]].uuids(task["gpu"])[task["placement"]] == task["uuid"] for task in returned)

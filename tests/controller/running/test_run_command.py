@@ -181,8 +181,8 @@ def test_a_killed_run_is_cleared_up_by_cancel(node, under_way):
 
 def test_profiling_marks_a_size_unusable_and_writes_the_rest_back(node, trace):
     Path("tasks.yml").write_text(
-        f"# Nightly.\nversion: 1\ntasks:\n  - name: a  # Large.\n    command: 'nvidia-smi -L | grep $CUDA_VISIBLE_DEVICES"
-        f" | grep -v 1g.6gb && echo start a >> {trace.path}'\n"
+        "# Nightly.\nversion: 1\ntasks:\n  - name: a  # Large.\n"
+        f"    command: 'nvidia-smi -L | grep $CUDA_VISIBLE_DEVICES | grep -v 1g.6gb && echo start a >> {trace.path}'\n"
     )
 
     result = json.loads(farfleet("profile", 0, "tasks.yml", "--write", "--json").stdout)
