@@ -128,7 +128,7 @@ def measure(count, repeats):
     with tempfile.TemporaryDirectory() as name, ssh_server(Path(name)) as ssh_config:
         folder = Path(name)
         write_project(folder, count, ssh_config)
-        first = play(folder, "site.yml")
+        play(folder, "site.yml")
         traced = play(folder, "site.yml", "-vvv").output
         if traced.partition("PLAY RECAP")[2].count("changed=0 ") != count:
             sys.exit("The second run changed something.")
@@ -137,8 +137,7 @@ def measure(count, repeats):
     module_runs, uploads = traced.count("Using module file") / count, traced.count("> PUT ")
     peak = max(cost.peak_mib for _, cost in pairs)
     return (
-        f"| {count} | {first.seconds:.0f} s | {site:.1f} s | {ping:.1f} s | {site / ping:.1f} | {peak:.0f} MiB "
-        f"| {module_runs:g} | {uploads} |"
+        f"| {count} | {site:.1f} s | {ping:.1f} s | {site / ping:.1f} | {peak:.0f} MiB | {module_runs:g} | {uploads} |"
     )
 
 
@@ -147,8 +146,8 @@ def main():
     parser.add_argument("--nodes", type=int, nargs="+", default=[20, 200])
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    print("| Nodes | First run | Unchanged run | One ping | Ratio | Controller memory | Module runs a node | Uploads |")
-    print("|---" * 8 + "|")
+    print("| Nodes | Unchanged run | One ping | Ratio | Controller memory | Module runs a node | Uploads |")
+    print("|---" * 7 + "|")
     for count in arguments.nodes:
         print(measure(count, arguments.repeats), flush=True)
 
