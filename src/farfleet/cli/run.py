@@ -75,14 +75,17 @@ def _assumed(task: Task) -> Task:
 def _timed(session: Session, source: TaskFile) -> list[Task]:
     """On a whole card the order makes no difference, so nothing is run just to time it."""
     untimed = [task for task in source.tasks if not _is_timed(task)]
-    if not session.is_whole:
+    # A task that failed on every size is not cached, and must not keep a killed run from being resumed.
+    is_resuming = session.resumes(source.tasks)
+    if not session.is_whole and not is_resuming:
         session.profile(untimed, source.specs)
     times, tasks = session.times(untimed, source.specs), []
     for task in source.tasks:
         if _is_timed(task) or times[task.name] or session.is_whole:
             tasks.append(task if _is_timed(task) else replace(task, seconds={session.model.key: times[task.name]}))
         else:
-            session.narrator.error(f"Task {task.name} failed on every size, and is left out")
+            why = "has no times and cannot be profiled beside a killed run" if is_resuming else "failed on every size"
+            session.narrator.error(f"Task {task.name} {why}, and is left out")
     return tasks
 
 

@@ -21,7 +21,7 @@ from ansible_collections.farfleet.node.plugins.module_utils.mig.selection import
 from ansible_collections.farfleet.node.plugins.module_utils.runner import accounts, cores, loan, requests, timings
 from ansible_collections.farfleet.node.plugins.module_utils.runner.batch import Batch, node_key
 from ansible_collections.farfleet.node.plugins.module_utils.runner.loop import Runner
-from ansible_collections.farfleet.node.plugins.module_utils.runner.progress import Assignment, Settings
+from ansible_collections.farfleet.node.plugins.module_utils.runner.progress import CANCELLED, Assignment, Settings
 from ansible_collections.farfleet.node.plugins.module_utils.runner.specs import Spec
 from ansible_collections.farfleet.node.plugins.module_utils.steps import Policy
 from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import Task
@@ -143,6 +143,14 @@ class Session:
         self.pause("profile")
         self.narrator.info(f"Profiling: {sum(len(profiles) for _, profiles in wanted.values())} trials, one at a time")
         self._run(*timings.trials(replace(self.gpu, model=self.model), wanted, untimed, self._settings))
+        # A size that was not tried must not pass for one that failed.
+        if self.batch.progress.with_status(CANCELLED):
+            raise FarfleetError("profiling was cancelled", remedy="What it measured is cached for the next command.")
+
+    def resumes(self, tasks: Sequence[Task]) -> bool:
+        """True if a run of these tasks, or some of them, was killed."""
+        progress = self.batch.progress
+        return progress.is_open and progress.assignment.places().keys() <= {task.name for task in tasks}
 
     def run(self, planned: Mapping[str, object], specs: Mapping[str, Spec]) -> None:
         self.pause("run the tasks")

@@ -169,6 +169,48 @@ def test_a_killed_run_is_resumed_by_the_same_command(node, trace, under_way):
     assert trace.started == trace.ended == ["quick", "slow"] and untouched(node)
 
 
+def test_a_task_that_failed_on_every_size_does_not_keep_a_killed_run_from_resuming(node, trace):
+    tasks = manifest(
+        {"name": "broken", "command": "false"},
+        {"name": "slow", "seconds": {"4g": 1}, "command": trace.command("slow", gate="slow")},
+    )
+    with in_background("run", "1", tasks) as process:
+        trace.await_start("slow")
+        process.kill()
+    trace.open("slow")
+
+    resumed = farfleet("run", 1, tasks, fails=True)
+
+    assert "Task broken has no times" in resumed.stderr and "1 of 2 tasks did not succeed" in resumed.text
+    assert trace.started == trace.ended == ["slow"] and untouched(node)
+
+
+@pytest.mark.parametrize("command", [["run"], ["profile", "--write"]], ids=" ".join)
+def test_cancelling_the_trials_ends_the_command(node, trace, command):
+    hangs_once = f"[ $(grep -c start {trace.path}) != 2 ] || sleep 300"
+    tasks = manifest({"name": "a", "command": trace.command("a", hangs_once)})
+    written = Path(tasks).read_text()
+    with in_background(*command, "1", tasks) as process:
+        trace.await_start("a", times=2)
+
+        farfleet("cancel")
+
+        assert b"profiling was cancelled" in process.communicate(timeout=120)[1] and process.returncode == 1
+    assert trace.started == ["a", "a"] and Path(tasks).read_text() == written and untouched(node)
+
+
+def test_a_node_that_tells_nothing_of_itself_runs_tasks_on_cores_of_their_own(node, tmp_path):
+    command = "grep Cpus_allowed_list /proc/self/status"
+    tasks = manifest({"name": "a", "seconds": {"1g": 1}, "cpus": 1, "command": command})
+    (tmp_path / "empty").mkdir()
+
+    with node.activate():
+        result = CliRunner().invoke(cli, ["run", "0", tasks], env={"FARFLEET_ROOT": str(tmp_path / "empty")})
+
+    assert result.exit_code == 0, result.exception
+    assert log("a").split()[1].isdigit() and untouched(node)
+
+
 def test_a_killed_run_is_cleared_up_by_cancel(node, under_way):
     under_way.kill()
     under_way.wait()
