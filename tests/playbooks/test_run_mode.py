@@ -1,6 +1,7 @@
 """`mode: run` through the real Ansible. The molecule scenario covers site.yml's first and second run."""
 
 import json
+import sys
 
 import pytest
 
@@ -54,3 +55,15 @@ def test_site_yml_profiles_on_opt_in_and_the_command_line_follows_and_cancels(fl
     assert cancel.stdout == "a: Cancelled 1 task: {{ endless }}\n", cancel.stderr
     assert not again.changed and "'{{ endless }}' was cancelled" in again.errors
     assert sorted(trace.started) == ["endless", "measured", "measured"] and node.layout(0) == []
+
+
+def test_no_batch_starts_once_its_profiling_is_cancelled(fleet, trace):
+    declaration = {"workload": "night.yml", "mode": "run", "profile": True, "effort": 0.05}
+    node = fleet.add("a", ["A30"], variables={"farfleet_reconcile": declaration}, systemd=False)
+    cancel = f"FARFLEET_ROOT={node.root} {sys.executable} -c 'from farfleet.cli.main import main; main()' cancel"
+    second_trial_cancels = f"[ $(grep -c start {trace.path}) != 2 ] || {cancel}"
+    task = {"name": "t", "memory_gb": 10, "command": trace.command("t", second_trial_cancels)}
+    fleet.write("night.yml", {"version": 1, "tasks": [task]})
+
+    assert "profiling was cancelled" in fleet.site(fails=True).errors
+    assert trace.started == ["t", "t"] and node.layout(0) == []

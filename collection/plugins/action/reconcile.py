@@ -136,6 +136,10 @@ class ActionModule(FarfleetAction):
                 result = _batch.wait(self, profiling_name(workload.name), request["policy"])
             if result.get("failed"):
                 return result
+            if any(batch["counts"]["cancelled"] for batch in result["batches"]):
+                remedy = "What it measured is cached for the next run. No task was handed over."
+                where = f"workload {workload.name}"
+                return FarfleetError("profiling was cancelled", where=where, remedy=remedy).as_result()
         return {}
 
     def _observe(self, declaration: Mapping[str, Any]) -> Result:
