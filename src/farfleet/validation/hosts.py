@@ -105,6 +105,7 @@ class HostChecker:
         for concern in declared:
             if concern.variable in host.known:
                 self._check(host, concern)
+        self._note_unfitted(host)
         for warning in mlu.warnings(options) if (options := host.sound("mlu")) else ():
             self.findings.warning(warning, "", host.locate("mlu"), host.name)
         return host
@@ -112,6 +113,16 @@ class HostChecker:
     def _report(self, host: CheckedHost, faults: Iterable[FarfleetError]) -> None:
         for fault in faults:
             self.findings.add(Level.ERROR, fault, host.name)
+
+    def _note_unfitted(self, host: CheckedHost) -> None:
+        options = host.sound("mig") or {}
+        has_layout = "mig_parted" in options or any(
+            entry.get("profiles") or entry.get("placements") for entry in options.get("gpus", ())
+        )
+        # Declared hardware that cannot be used has a finding of its own.
+        if has_layout and host.gpus is None and host.variables.raw.get(hardware.VARIABLE) is None:
+            cause = f"whether the layouts fit needs {hardware.VARIABLE} or --gpus"
+            self.findings.unchecked(cause, host.locate("mig"), host.name)
 
     def _check_allow(self, host: CheckedHost) -> None:
         if host.variables.raw.get("farfleet_allow") is None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.farfleet.node.plugins.module_utils.errors import InvalidInput
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns import CONCERNS
 from ansible_collections.farfleet.node.plugins.plugin_utils.documents import VariablesLoader, read_documents, read_text
 
 DATA_SUFFIXES = (".yml", ".yaml", ".json")
@@ -62,6 +63,9 @@ def kind_of(path: Path) -> Kind:
 
 
 def _kind_of_mapping(data: dict[Any, Any]) -> Kind:
+    # Another role's variable may have `hosts` too, and a group's name may start with farfleet.
+    if any(concern.variable in data for concern in CONCERNS.values()):
+        return Kind.VARIABLES
     if any(isinstance(group, dict) and GROUP_KEYS & group.keys() for group in data.values()) and "version" not in data:
         return Kind.INVENTORY
     if any(str(key).lower().startswith("farfleet") for key in data):

@@ -168,6 +168,13 @@ def test_what_cannot_be_known_is_unchecked_and_the_rest_is_checked(write, tmp_pa
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_layout_is_unchecked_until_the_cards_are_known(write):
+    write(GROUP, TOO_MANY.replace("3}", "2}"))
+    (line,) = run(level="unchecked")
+    assert line.startswith(f"{GROUP}:") and "farfleet_hardware or --gpus" in line
+    assert run(".", "--gpus", "H100-80GB:1", level="unchecked") == []
+
+
 def test_scripts_plugins_and_vaults_are_left_alone(write, tmp_path):
     write("inventory/cloud.sh", f"#!/bin/sh\ntouch {tmp_path}/ran\n").chmod(0o755)
     write("inventory/cloud.yml", "plugin: example.cloud.hosts\n")
@@ -267,6 +274,8 @@ def test_a_workload_must_fit_its_pool_and_name_users_where_nodes_pull(write):
     ("text", "words"),
     [
         (TOO_MANY, "cannot fit"),
+        ("ntp: {hosts: [a, b]}\n" + TOO_MANY, "cannot fit"),
+        ("farfleet_nodes:\n  hosts:\n    n1:\n" + textwrap.indent(TOO_MANY, " " * 6), "cannot fit"),
         (TASKS + "    memory_gb: 90\n", "fits nowhere"),
         (
             "version: v1\nmig-configs:\n  a:\n    - {devices: all, mig-enabled: true, mig-devices: {3g.40gb: 3}}\n",
