@@ -20,7 +20,8 @@ test-node: .venv/dev
 
 test-system: .venv/dev
 	for step in tests/system/setup/*.sh; do sh "$$step" || exit; done
-	pytest --numprocesses 2 --dist loadfile --override-ini addopts=--import-mode=importlib tests/system
+	pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --override-ini addopts=--import-mode=importlib \
+		tests/system
 
 lint: .venv/dev
 	ruff check
