@@ -17,10 +17,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from ansible_collections.farfleet.node.plugins.module_utils import agent, bundle
+from ansible_collections.farfleet.node.plugins.module_utils.bridge import AGENTS_DIR
+from ansible_collections.farfleet.node.plugins.module_utils.host import Host
+from ansible_collections.farfleet.node.plugins.module_utils.steps import Policy
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns import CONCERNS, Context
 from farfleet.simulator import SimulatedNode, engines, mlu
 
 FORKS = 20
@@ -88,13 +95,26 @@ def ssh_server(folder):
             server.terminate()
 
 
+def prepare_node(folder, agents):
+    """Make a node, and converge most of it in this process: on shared cores a first site.yml takes very long."""
+    node = SimulatedNode.create(folder, gpus=["H100-80GB"] * 2, programs=["cnmon"])
+    engines.install(node, "docker")
+    mlu.install(node.root)
+    shutil.copytree(agents, node.path(AGENTS_DIR), symlinks=True)
+    context = Context(folder.name, DECLARED.get, Path, str)
+    with node.activate():
+        for concern in (CONCERNS[name] for name in ("cpusets", "mig", "runtime", "mlu")):
+            options = concern.node_options(DECLARED[concern.variable], context)
+            agent.handle(concern.node_module, options, Policy(), check_mode=False)
+    return folder.name, {"ansible_python_interpreter": str(node.python)}
+
+
 def write_project(folder, count, ssh_config):
-    hosts = {}
-    for name in (f"node-{number:04}" for number in range(count)):
-        node = SimulatedNode.create(folder / "nodes" / name, gpus=["H100-80GB"] * 2, programs=["cnmon"])
-        engines.install(node, "docker")
-        mlu.install(node.root)
-        hosts[name] = {"ansible_python_interpreter": str(node.python)}
+    template = Host(folder / "template", read_only=False)
+    bundle.install(template)
+    nodes = [folder / "nodes" / f"node-{number:04}" for number in range(count)]
+    with ProcessPoolExecutor() as pool:
+        hosts = dict(pool.map(partial(prepare_node, agents=template.path(AGENTS_DIR)), nodes))
     tasks = [
         {"name": f"task-{n}", "seconds": {f"{size}g": 60 + (37 * n % 500) / size for size in (1, 2, 3, 4, 7)}}
         for n in range(TASKS_PER_NODE * count)
