@@ -1,4 +1,4 @@
-"""farfleet installed outside the checkout, in each of the three ways."""
+"""farfleet in a fresh checkout, and installed outside it in each of the three ways."""
 
 import shutil
 import subprocess
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from farfleet.simulator import SimulatedNode
 from tests.support.fleet import CHECKOUT
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
@@ -62,6 +63,13 @@ def assert_command_works(fleet):
     for arguments in (["init", "new"], ["validate", "new"]):
         done = fleet.command("farfleet", *arguments)
         assert done.returncode == 0, done.stderr
+
+
+def test_a_checkout_runs_site_yml_on_the_example_fleet(source):
+    output = run(Path(sys.executable).with_name("ansible-playbook"), "site.yml", cwd=source)
+    assert "changed: [gpu-03]" in output
+    assert SimulatedNode(source / "examples/fleet/.nodes/gpu-03").layout(0)
+    assert run("git", "status", "--porcelain", cwd=source) == ""
 
 
 def test_from_a_wheel(source, fleet):
