@@ -31,12 +31,16 @@ class SlicePicture:
         notes = [_note(gpu) for gpu in self.gpus]
         beside = sum(max(map(cell_len, column), default=0) + 1 for column in (names, notes))
         width = WIDE_BAR if beside + WIDE_BAR <= options.max_width else NARROW_BAR
+        # Where there is no room beside the bars, each note goes beneath its own.
+        fits = beside + width <= options.max_width
         table = Table.grid(padding=(0, 1, 0, 0))
         table.add_column(overflow="fold")
         table.add_column(no_wrap=True, width=width)
         table.add_column(overflow="fold", style="dim")
         for gpu, name, note in zip(self.gpus, names, notes, strict=True):
-            table.add_row(Text(name), Text.assemble(*_segments(gpu, width)), Text(note))
+            table.add_row(Text(name), Text.assemble(*_segments(gpu, width)), Text(note if fits else ""))
+            if note and not fits:
+                table.add_row("", Text(note, style="dim", no_wrap=False))
         if self.title:
             yield Text(self.title, style="bold")
         yield table if self.gpus else Text("no GPUs", style="dim")

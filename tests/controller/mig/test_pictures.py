@@ -26,6 +26,7 @@ def test_the_picture_is_legible_without_colour(tmp_path):
         "GPU 2 H100-80GB [              whole GPU, MIG off              ] MIG on pending",
     ]
     assert "[1g.10gb]" in rendered(SlicePicture(gpus), 120)[0]
+    assert [line.strip() for line in rendered(SlicePicture(gpus), 72)][1] == "workload:[red]x"
 
 
 @pytest.mark.parametrize("model", ["A30", H100, "RTX-PRO-6000"])
