@@ -29,7 +29,7 @@ SHUTDOWN_MARGIN = 0.05
 LONGEST_WAIT = 3600.0
 
 Order = Mapping[str, Any]
-_prctl = ctypes.CDLL(None).prctl
+_libc = ctypes.CDLL(None)
 
 
 def main() -> NoReturn:
@@ -38,7 +38,7 @@ def main() -> NoReturn:
     except ValueError:
         os._exit(0)
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *STOP_SIGNALS})
-    _prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     outcome = {"began": time.time(), **_attempt(order), "at": time.time()}
     _record(order["outcome"], outcome)
     processes.end_all(_remaining)
@@ -94,7 +94,8 @@ def _start(order: Order, log: int) -> int:
 
 def _become_task(order: Order, log: int) -> None:
     os.setsid()
-    with open(os.memfd_create("input"), "w+b") as given:
+    # Pythons built for old systems, such as conda's, have no os.memfd_create.
+    with open(_libc.memfd_create(b"input", 0), "w+b") as given:
         given.write(os.fsencode(order["input"]))
         given.seek(0)
         os.dup2(given.fileno(), 0)
@@ -108,7 +109,7 @@ def _become_task(order: Order, log: int) -> None:
         os.setgid(gid)
         os.setuid(uid)
     # With no supervisor its exit status would be lost. A change of user clears this, so it comes after.
-    _prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    _libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     for number in (signal.SIGPIPE, signal.SIGXFSZ, *STOP_SIGNALS):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
