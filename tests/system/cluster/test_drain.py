@@ -70,6 +70,20 @@ def test_a_drain_evicts_and_pauses_and_resuming_undoes_it(cluster, labels):
     assert not drainer(cluster).resume()["changed"]
 
 
+def test_a_pod_that_arrives_just_ahead_of_the_cordon_is_evicted_too(cluster, labels):
+    arrivals = ["web"]
+
+    def turn():
+        # The drain is planned by now, and the node not yet cordoned.
+        while arrivals:
+            add_replicas(cluster, arrivals.pop(), 1)
+        return nullcontext()
+
+    assert [step["action"] for step in drainer(cluster, turn=turn).drain()["steps"]][:2] == ["cordon", "evict"]
+    assert cordoned(cluster) == {"a"}
+    assert not cluster.pods(labelSelector="app=web", fieldSelector="spec.nodeName=a")
+
+
 def test_a_budget_that_never_allows_eviction_is_named_and_the_node_goes_back(cluster, labels):
     add_replicas(cluster, "web", 1)
     add_budget(cluster, "keep-all", "web", 1)

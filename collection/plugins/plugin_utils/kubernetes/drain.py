@@ -12,7 +12,7 @@ from typing import Any
 
 from ...module_utils.converge import Resource, converge
 from ...module_utils.drain.limit import require_room
-from ...module_utils.errors import Refused
+from ...module_utils.errors import NotConverged, Refused
 from ...module_utils.steps import Policy, Step
 from ..declarations.scheduler import Scheduler
 from .change import (
@@ -56,7 +56,14 @@ class Outage:
     disregarded: Collection[str] = ()
 
     def drain(self, *, check_mode: bool) -> dict[str, Any]:
-        return converge([Cordon(self), Evictions(self), Pause(self)], Policy(), check_mode=check_mode)
+        def attempt() -> dict[str, Any]:
+            return converge([Cordon(self), Evictions(self), Pause(self)], Policy(), check_mode=check_mode)
+
+        try:
+            return attempt()
+        except NotConverged:
+            # A pod was scheduled between the look at the node and its cordon. The second plan has it.
+            return attempt()
 
     def announce(self) -> None:
         """Record a change that needs no drain, so that the device plugin is restarted even if this run dies."""
