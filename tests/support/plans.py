@@ -6,8 +6,8 @@ from functools import cache
 from itertools import combinations, pairwise, product
 
 from ansible_collections.farfleet.node.plugins.module_utils.mig.catalogue import MODELS
-from ansible_collections.farfleet.node.plugins.module_utils.mig.model import GpuModel, Placement
-from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import ANY_MODEL, WHOLE, Task
+from ansible_collections.farfleet.node.plugins.module_utils.mig.model import WHOLE, GpuModel, Placement
+from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import ANY_MODEL, Task
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PoolGpu, Standing
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import resolve_sizes, times_on
 

@@ -17,7 +17,6 @@ from . import schemas
 from .documents import Document, Place, read_document
 
 ANY_MODEL = ""
-WHOLE = "whole"
 DEFAULT_CAPABILITIES = ("compute", "utility")
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ..module_utils.mig.model import GpuModel
-from .manifest import WHOLE, Task
+from ..module_utils.mig.model import WHOLE, GpuModel
+from .manifest import Task
 from .planner.sizes import resolve_sizes
 
 

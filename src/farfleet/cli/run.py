@@ -11,8 +11,9 @@ import click
 from rich.console import Console
 
 from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError
+from ansible_collections.farfleet.node.plugins.module_utils.mig.model import WHOLE
 from ansible_collections.farfleet.node.plugins.module_utils.runner import report
-from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import WHOLE, Task
+from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import Task
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import OFFLINE
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Options
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.plan import GpuPlan, PlannedInstance, Run

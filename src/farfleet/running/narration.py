@@ -8,13 +8,13 @@ from datetime import datetime
 
 import click
 
+from ansible_collections.farfleet.node.plugins.module_utils.mig.model import WHOLE
 from ansible_collections.farfleet.node.plugins.module_utils.runner.batch import Batch
 from ansible_collections.farfleet.node.plugins.module_utils.runner.journal import Event
 from ansible_collections.farfleet.node.plugins.module_utils.runner.progress import (
     CANCELLED,
     DONE,
     QUEUED,
-    WHOLE,
     Place,
 )
 

@@ -6,6 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+# What manifests and plans call a card that is used without MIG.
+WHOLE = "whole"
+
 
 @dataclass(frozen=True)
 class Profile:

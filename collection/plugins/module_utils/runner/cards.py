@@ -12,12 +12,12 @@ from ..errors import FarfleetError
 from ..host import Host
 from ..mig import names
 from ..mig.mode import Switch
-from ..mig.model import Gpu, Partition, Placement
+from ..mig.model import WHOLE, Gpu, Partition, Placement
 from ..mig.nvml import InUse
 from ..mig.nvml_writer import DEFAULT_BUSY_TIMEOUT, Writer
 from ..pause import PausedServices
 from ..steps import Policy, Step
-from .progress import WHOLE, Place
+from .progress import Place
 from .schedule import CREATE, Operation
 
 FOR_EVER = float("inf")

@@ -17,11 +17,12 @@ from ..mig.concern import BOOT_POLICY
 from ..mig.geometry import Geometry
 from ..mig.geometry import Settings as GeometrySettings
 from ..mig.goals import MODE_ON
+from ..mig.model import WHOLE
 from ..steps import Step
 from . import accounts, loan, report, service
 from .batch import Batch, batches, node_key
 from .pending import Pending
-from .progress import QUEUED, RUNNING, WHOLE, Assignment, Progress, Settings
+from .progress import QUEUED, RUNNING, Assignment, Progress, Settings
 from .specs import Spec, file_name
 
 LOG_DIR = "/var/log/farfleet"

@@ -16,6 +16,7 @@ from typing import Any
 
 from ..converge import converge
 from ..errors import FarfleetError, Locked, Refused
+from ..mig.model import WHOLE
 from ..mig.nvml import InUse, NoDriver
 from ..runtime import cdi
 from ..steps import Policy, Step
@@ -27,7 +28,7 @@ from .journal import Event
 from .launch import Launcher, Supervisor, removal_command
 from .pending import Pending
 from .processes import Process
-from .progress import CANCELLED, QUEUED, RUNNING, WHOLE, Attempt, Place
+from .progress import CANCELLED, QUEUED, RUNNING, Attempt, Place
 from .schedule import CREATE, DESTROY, Operation, Slot
 from .specs import Spec
 from .supervisor import run_cleanup

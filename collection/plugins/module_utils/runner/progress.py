@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
+from ..mig.model import WHOLE
 from .journal import Event
 from .processes import Process
 from .specs import Fingerprint, file_name
@@ -13,7 +14,6 @@ from .specs import Fingerprint, file_name
 QUEUED, RUNNING, DONE, FAILED, CANCELLED = STATUSES = ("queued", "running", "done", "failed", "cancelled")
 # An interruption uses up no retry, but a task that takes the node down must not do so for ever.
 MOST_INTERRUPTIONS = 5
-WHOLE = "whole"
 
 
 class Place(NamedTuple):

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..cpuset import cpulist
+from ..mig.model import WHOLE
 from .batch import Batch
-from .progress import STATUSES, WHOLE, Attempt, Place, Progress
+from .progress import STATUSES, Attempt, Place, Progress
 from .schedule import CREATE
 
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from ..host import Host
-from ..mig.model import Gpu
+from ..mig.model import WHOLE, Gpu
 from ..store import STATE_DIR, StateFile
 from .batch import BATCHES, Batch
-from .progress import DONE, FAILED, WHOLE, Assignment, Settings
+from .progress import DONE, FAILED, Assignment, Settings
 from .schedule import CREATE, DESTROY
 from .specs import Spec
 

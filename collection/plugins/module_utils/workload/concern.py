@@ -9,13 +9,13 @@ from ..converge import AnyResource
 from ..host import Host
 from ..mig import description, foresight, goals, names, nvml, records
 from ..mig.concern import layout_resources, release_resources
-from ..mig.model import Gpu, Partition
+from ..mig.model import WHOLE, Gpu, Partition
 from ..mig.selection import select
 from ..steps import Policy
 from ..store import STATE_DIR
 from . import shares
 from .member import previewed_by_mig
-from .shares import WHOLE, StoredShare
+from .shares import StoredShare
 
 
 def resources(options: Mapping[str, Any], host: Host, policy: Policy) -> Sequence[AnyResource]:

@@ -11,8 +11,6 @@ from ..steps import Step
 from ..store import StateFile
 
 FILE = StateFile("workloads")
-# The profile of a card that is used without MIG.
-WHOLE = "whole"
 Share = Mapping[str, Any]
 
 

@@ -12,12 +12,12 @@ from ..converge import AnyResource
 from ..cpuset import cpulist
 from ..host import Host
 from ..mig import goals, names, records
-from ..mig.model import Gpu, Partition
+from ..mig.model import WHOLE, Gpu, Partition
 from ..runner import cores, handover, timings
 from ..runner.batch import Batch, batches, node_key
 from ..runner.progress import Assignment
 from ..runner.specs import masked, profiling_name
-from .shares import WHOLE, Share
+from .shares import Share
 
 
 @dataclass(frozen=True)

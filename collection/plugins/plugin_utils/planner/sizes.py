@@ -8,8 +8,8 @@ from functools import lru_cache
 
 from ...module_utils.errors import InvalidInput
 from ...module_utils.mig.catalogue import MODELS
-from ...module_utils.mig.model import GpuModel, Profile
-from ..manifest import ANY_MODEL, WHOLE, Task, model_identity
+from ...module_utils.mig.model import WHOLE, GpuModel, Profile
+from ..manifest import ANY_MODEL, Task, model_identity
 from ..schemas import suggest
 from .inputs import PoolGpu
 

@@ -12,8 +12,9 @@ from itertools import chain
 from typing import Any
 
 from ...module_utils.errors import InvalidInput
+from ...module_utils.mig.model import WHOLE
 from ...module_utils.workload.shares import Share, task_names
-from ..manifest import WHOLE, Task
+from ..manifest import Task
 from ..planner.inputs import Options, PoolGpu, Standing
 from ..planner.plan import GpuPlan, Makespans, Plan
 from . import stored

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 from ...module_utils.errors import InvalidInput
 from ...module_utils.mig import description, names, records
-from ...module_utils.mig.model import Gpu, GpuModel, Placement
+from ...module_utils.mig.model import WHOLE, Gpu, GpuModel, Placement
 from ...module_utils.runner.progress import DONE, Place
 from ...module_utils.runner.specs import masked, profiling_name
 from ...module_utils.workload import shares
 from ...module_utils.workload.shares import Share
-from ..manifest import WHOLE
 from ..planner.inputs import Delays, PoolGpu, Standing
 from ..planner.plan import GpuPlan
 

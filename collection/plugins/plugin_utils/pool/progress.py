@@ -6,9 +6,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ...module_utils.mig.model import Gpu
+from ...module_utils.mig.model import WHOLE, Gpu
 from ...module_utils.runner.progress import FAILED, QUEUED, Place
-from ..manifest import WHOLE, Task
+from ..manifest import Task
 from ..planner.inputs import PoolGpu, Standing
 from .members import Member, placement_of
 from .workload import spec_of

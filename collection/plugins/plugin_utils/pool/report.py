@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...module_utils.workload.shares import WHOLE, Share
+from ...module_utils.mig.model import WHOLE
+from ...module_utils.workload.shares import Share
 
 
 def describe_share(share: Share, result: Mapping[str, Any]) -> dict[str, Any]:
