@@ -23,11 +23,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ansible_collections.farfleet.node.plugins.module_utils import agent, bundle
-from ansible_collections.farfleet.node.plugins.module_utils.bridge import AGENTS_DIR
-from ansible_collections.farfleet.node.plugins.module_utils.host import Host
-from ansible_collections.farfleet.node.plugins.module_utils.steps import Policy
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns import CONCERNS, Context
+from ansible_collections.farfleet.node.plugins.module_utils import agent
+from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
+from ansible_collections.farfleet.node.plugins.module_utils.core.request import Request
+from ansible_collections.farfleet.node.plugins.module_utils.registry import CONCERNS
+from ansible_collections.farfleet.node.plugins.module_utils.transport import bundle
+from ansible_collections.farfleet.node.plugins.module_utils.transport.bridge import AGENTS_DIR
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.declarations import options_for_node
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.context import Context
 from farfleet.simulator import SimulatedNode, engines, mlu
 
 FORKS = 20
@@ -104,8 +107,8 @@ def prepare_node(folder, agents):
     context = Context(folder.name, DECLARED.get, Path, str)
     with node.activate():
         for concern in (CONCERNS[name] for name in ("cpusets", "mig", "runtime", "mlu")):
-            options = concern.node_options(DECLARED[concern.variable], context)
-            agent.handle(concern.node_module, options, Policy(), check_mode=False)
+            options = options_for_node(concern.name, DECLARED[concern.variable], context)
+            agent.handle(Request(concern.name, options), check_mode=False)
     return folder.name, {"ansible_python_interpreter": str(node.python)}
 
 

@@ -16,8 +16,8 @@ from pathlib import Path
 
 from planner_cases import Case
 
-from ansible_collections.farfleet.node.plugins.plugin_utils.documents import Document
-from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import parse_manifest
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Document
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import parse_manifest
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import parse_gpu_list
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Options
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.planning import make_plan

@@ -9,38 +9,36 @@
   tags: always
   tasks:
     - name: Store the plans # noqa: run-once[task]
-      farfleet.node.store_plans:
+      farfleet.node.plan_pools:
+        stage: store
         files: "{{ farfleet_pools.files }}"
       run_once: true
 
     # Each task costs a process for each host, so nodes that already match are kept out of the later plays.
-    # A play's `hosts` and `serial` belong to no host, and read these from localhost.
+    # A play's `hosts` and `serial` belong to no host, and read this from localhost.
     - name: Pick out the nodes that differ # noqa: run-once[task]
       ansible.builtin.set_fact:
-        farfleet_parallel: "{{ farfleet_rollout.parallel }}"
-        farfleet_rolling: "{{ farfleet_rollout.rolling }}"
-        farfleet_serial: "{{ farfleet_rollout.serial }}"
-        farfleet_batches: "{{ farfleet_rollout.batches }}"
+        farfleet_order: "{{ farfleet_rollout.order }}"
       delegate_to: localhost
       delegate_facts: true
       run_once: true
 
 - name: Converge the nodes whose change disturbs no scheduled work
-  hosts: "{{ hostvars.localhost.farfleet_parallel | default('!all', true) }}"
+  hosts: "{{ hostvars.localhost.farfleet_order.parallel | default('!all', true) }}"
   gather_facts: false
   become: true
   roles:
     - role: farfleet.node.converge
-      farfleet_change: "{{ farfleet_rollout.nodes[inventory_hostname] }}"
+      farfleet_change: "{{ farfleet_rollout.changes[inventory_hostname] }}"
 
-- name: Converge the other nodes, a batch at a time
-  hosts: "{{ hostvars.localhost.farfleet_rolling | default('!all', true) }}"
-  serial: "{{ hostvars.localhost.farfleet_serial | default(1, true) }}"
+- name: Converge the other nodes, a wave at a time
+  hosts: "{{ hostvars.localhost.farfleet_order.rolling | default('!all', true) }}"
+  serial: "{{ hostvars.localhost.farfleet_order.serial | default(1, true) }}"
   gather_facts: false
   become: true
   pre_tasks:
-    # any_errors_fatal would cut this batch's other nodes short, and does not stop for a host that vanished.
-    - name: Stop after a failed batch
+    # any_errors_fatal would cut this wave's other nodes short, and does not stop for a host that vanished.
+    - name: Stop after a failed wave
       ansible.builtin.fail:
         msg: Left as it was, because the change failed on {{ farfleet_failed | join(', ') }}.
       vars:
@@ -50,7 +48,7 @@
       when: farfleet_failed | length > 0
   roles:
     - role: farfleet.node.converge
-      farfleet_change: "{{ farfleet_rollout.nodes[inventory_hostname] }}"
+      farfleet_change: "{{ farfleet_rollout.changes[inventory_hostname] }}"
 
 - name: Run the batches
   ansible.builtin.import_playbook: batches.yml

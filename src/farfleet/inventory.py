@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TaskResult:
     """One task's result on one host. `status` is ok, failed or unreachable."""
 
     host: str
@@ -34,7 +34,7 @@ def ansible_command(program: str) -> list[str]:
 
 def preview_playbook(
     name: str, inventory: Sequence[str], limit: str | None = None, variables: Mapping[str, Any] | None = None
-) -> list[Outcome]:
+) -> list[TaskResult]:
     """Run one of the collection's playbooks in check mode."""
     command = [*ansible_command("playbook"), f"farfleet.node.{name}", "--check", "-e", json.dumps(variables or {})]
     return _outcomes(command, inventory, limit)
@@ -42,18 +42,18 @@ def preview_playbook(
 
 def run_module(
     name: str, arguments: Mapping[str, Any], inventory: Sequence[str], limit: str | None = None
-) -> dict[str, Outcome]:
+) -> dict[str, TaskResult]:
     """Run one of the collection's modules on every host, as root."""
     command = [*ansible_command("adhoc"), "all", "--become", "-m", f"farfleet.node.{name}"]
     command += ["-a", json.dumps(arguments)] if arguments else []
     return {outcome.host: outcome for outcome in _outcomes(command, inventory, limit)}
 
 
-def node_info(inventory: Sequence[str], limit: str | None = None) -> dict[str, Outcome]:
+def node_info(inventory: Sequence[str], limit: str | None = None) -> dict[str, TaskResult]:
     return run_module("node_info", {}, inventory, limit)
 
 
-def _outcomes(command: list[str], inventory: Sequence[str], limit: str | None) -> list[Outcome]:
+def _outcomes(command: list[str], inventory: Sequence[str], limit: str | None) -> list[TaskResult]:
     command += [f"--inventory={source}" for source in inventory]
     command += [f"--limit={limit}"] if limit else []
     environment = {
@@ -64,7 +64,7 @@ def _outcomes(command: list[str], inventory: Sequence[str], limit: str | None) -
         "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "true",
     }
     done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8")
-    outcomes = [Outcome(**json.loads(line)) for line in done.stdout.splitlines() if line.startswith('{"host": ')]
+    outcomes = [TaskResult(**json.loads(line)) for line in done.stdout.splitlines() if line.startswith('{"host": ')]
     where = ", ".join(inventory)
     if not outcomes and done.returncode:
         raise FarfleetError(f"Ansible could not run:\n{done.stderr.strip()}", where=where)

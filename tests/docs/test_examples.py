@@ -7,10 +7,11 @@ import click
 import pytest
 import yaml
 
-from ansible_collections.farfleet.node.plugins.plugin_utils import schemas
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns import CONCERNS, POLICY_OPTIONS
-from ansible_collections.farfleet.node.plugins.plugin_utils.documents import Document
-from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import parse_manifest
+from ansible_collections.farfleet.node.plugins.module_utils.registry import CONCERNS
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.context import POLICY_OPTIONS
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Document
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import parse_manifest
 from docs import write_reference
 from farfleet.cli.main import cli
 from tests.support.fleet import CHECKOUT

@@ -1,3 +1,5 @@
+from ansible_collections.farfleet.node.plugins.module_utils.core.outcome import Preview
+from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.clusters import ClusterFindings
 from farfleet.simulator import mlu
 from tests.support.mlu import DEFAULT, MAIN, SHARING
 
@@ -6,13 +8,14 @@ def test_the_role_renders_two_pools_and_sets_the_cards(fleet):
     for name, declaration in (("whole", DEFAULT), ("shared", SHARING)):
         variables = {"farfleet_mlu": declaration | {"render_to": "manifests"}}
         mlu.install(fleet.add(name, variables=variables, programs=["cnmon"], systemd=False).root, 1)
-    run = fleet.tasks([{"farfleet.node.mlu_pools": {}, "run_once": True}], roles=["farfleet.node.mlu"])
+    run = fleet.tasks([], roles=["farfleet.node.mlu"])
     assert [mlu.modes(node.root) for node in fleet.nodes.values()] == [["FULL"], ["SMLU"]]
     files = sorted(path.stem for path in (fleet.folder / "manifests").iterdir())
     assert files == [MAIN, "cambricon-device-plugin-dynamic-smlu"]
     assert run.of("mlu_plugin")["shared"]["hami_values"]["mluResourceName"] == "cambricon.com/vmlu"
-    (preview,) = run.of("mlu_pools").values()
-    assert preview["hosts"] == {name: {"steps": [], "warnings": [], "errors": []} for name in fleet.nodes}
+    (audit,) = fleet.playbook("farfleet.node.audit").of("rollout").values()
+    previews = {name: ClusterFindings.from_json(found).previews["mlu"] for name, found in audit["findings"].items()}
+    assert previews == {name: Preview() for name in fleet.nodes}
 
 
 def test_plain_tasks_report_a_cluster_out_of_reach_and_hosts_that_disagree(fleet):

@@ -8,13 +8,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ansible_collections.farfleet.node.plugins.module_utils import agent
-from ansible_collections.farfleet.node.plugins.module_utils.host import Host
-from ansible_collections.farfleet.node.plugins.module_utils.mig.catalogue import MODELS
-from ansible_collections.farfleet.node.plugins.module_utils.runner import processes, service
-from ansible_collections.farfleet.node.plugins.module_utils.runner.batch import Batch, batches
-from ansible_collections.farfleet.node.plugins.module_utils.runner.progress import Place
-from ansible_collections.farfleet.node.plugins.module_utils.runner.specs import Spec
-from ansible_collections.farfleet.node.plugins.module_utils.steps import Policy
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import Makespans, Plan
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import processes, service
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.batch import Batch, batches
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.progress import Place
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.specs import Spec
+from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
+from ansible_collections.farfleet.node.plugins.module_utils.core.request import Request
+from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.catalogue import MODELS
 
 WORKLOAD = "night"
 
@@ -88,18 +90,19 @@ class NodeBatch:
 
     def ask(self, name, options, check_mode=False, **policy):
         options = json.loads(json.dumps(options))
-        return json.loads(json.dumps(agent.handle(name, options, Policy.parse(policy), check_mode=check_mode)))
+        return json.loads(json.dumps(agent.handle(Request(name, options, Policy.parse(policy)), check_mode=check_mode)))
 
     def hand_over(self, layout, tasks=None, *, start=False, earlier=None, check_mode=False, policy=None, **options):
         """`tasks` has Spec fields by name; one with no command traces itself."""
         by_gpu = layout if isinstance(layout, dict) else {0: layout}
         names = [*(earlier or ()), *(name for each in by_gpu.values() for _, names in each for name in names)]
         specs = {name: {"command": self.trace.command(name), **(tasks or {}).get(name, {})} for name in names}
+        places = {name: self._place(0, at) for name, at in (earlier or {}).items()}
         share = {
+            **Plan(False, "best", 0.0, Makespans(), ()).to_json(),
             "workload": self.workload,
-            "static": False,
             "inputs": "0",
-            "hosts": {"node": {"earlier": {name: self._place(0, at) for name, at in (earlier or {}).items()}}},
+            "hosts": {"node": {"basis": "", "hardware": "", "work": "", "earlier": places}},
             "gpus": [self._gpu(index, instances) for index, instances in by_gpu.items()],
         }
         options |= {"share": share, "tasks": {name: asdict(Spec(**fields)) for name, fields in specs.items()}}

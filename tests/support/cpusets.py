@@ -5,11 +5,13 @@ import os
 import subprocess
 from contextlib import contextmanager, redirect_stdout
 
-from ansible_collections.farfleet.node.plugins.module_utils import agent, bundle
-from ansible_collections.farfleet.node.plugins.module_utils.converge import converge
-from ansible_collections.farfleet.node.plugins.module_utils.cpuset.concern import boot_resources
-from ansible_collections.farfleet.node.plugins.module_utils.host import Host
-from ansible_collections.farfleet.node.plugins.module_utils.steps import Policy
+from ansible_collections.farfleet.node.plugins.module_utils import agent
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.cpusets.concern import boot_resources
+from ansible_collections.farfleet.node.plugins.module_utils.core.converge import converge
+from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
+from ansible_collections.farfleet.node.plugins.module_utils.core.request import Request
+from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
+from ansible_collections.farfleet.node.plugins.module_utils.transport import bundle
 from farfleet.simulator import GpuSpec, SimulatedNode, cgroups, systemd
 from farfleet.simulator.programs import systemctl
 
@@ -34,7 +36,7 @@ class CpusetNode:
 
     def converge(self, *partitions, allow=(), check=False, **options):
         policy = Policy.parse({"allow": allow})
-        return agent.handle("cpuset", {"partitions": list(partitions), **options}, policy, check_mode=check)
+        return agent.handle(Request("cpusets", {"partitions": list(partitions), **options}, policy), check_mode=check)
 
     def settle(self, *partitions, **options):
         """Converge, and require that a second run finds nothing to do."""

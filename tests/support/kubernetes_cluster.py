@@ -9,12 +9,12 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
+from ansible_collections.farfleet.node.plugins.module_utils.core.waiting import wait_for
 from ansible_collections.farfleet.node.plugins.plugin_utils.kubernetes.client import (
     Cluster,
     Rejected,
     is_ready,
-    wait_for,
 )
 
 PROGRAMS = Path(__file__).parents[2] / "build/kubernetes/bin"

@@ -4,7 +4,8 @@ import os
 import tempfile
 
 from ansible_collections.farfleet.node.plugins.module_utils import agent
-from ansible_collections.farfleet.node.plugins.module_utils.steps import Policy
+from ansible_collections.farfleet.node.plugins.module_utils.core.request import Request
+from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
 from farfleet.simulator import GpuSpec, SimulatedNode
 
 H100 = "H100-80GB"
@@ -24,7 +25,7 @@ def mig(node, *entries, check=False, allow=(), scheduler=None, drain_follows=Fal
     policy = {"allow": allow, "scheduler": scheduler, "drain_follows": drain_follows, "lock_timeout": lock_timeout}
     options = {"busy_timeout": 0, **({"gpus": list(entries)} if entries else {}), **options}
     with node.activate():
-        return agent.handle("mig", options, Policy.parse(policy), check_mode=check)
+        return agent.handle(Request("mig", options, Policy.parse(policy)), check_mode=check)
 
 
 def converged(node, *entries, **options):
@@ -49,7 +50,7 @@ def refused(node, *entries, **options):
 
 def node_info(node):
     with node.activate():
-        return agent.handle("node_info", {}, Policy(), check_mode=False)
+        return agent.handle(Request("node_info", {}), check_mode=False)
 
 
 def stored(node):

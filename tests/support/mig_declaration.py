@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns import CONCERNS, Context
-from ansible_collections.farfleet.node.plugins.plugin_utils.documents import Document
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.declarations import faults_in, options_for_node
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.context import Context
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Document
 
 
 def context(gpus=None, **variables):
@@ -11,8 +12,8 @@ def context(gpus=None, **variables):
 
 
 def faults(declaration, **surroundings):
-    return [str(fault) for fault in CONCERNS["mig"].faults(declaration, context(**surroundings))]
+    return [str(fault) for fault in faults_in("mig", declaration, context(**surroundings))]
 
 
 def node_options(declaration, **surroundings):
-    return CONCERNS["mig"].node_options(declaration, context(**surroundings))
+    return options_for_node("mig", declaration, context(**surroundings))

@@ -5,9 +5,9 @@ from collections import Counter
 from functools import cache
 from itertools import combinations, pairwise, product
 
-from ansible_collections.farfleet.node.plugins.module_utils.mig.catalogue import MODELS
-from ansible_collections.farfleet.node.plugins.module_utils.mig.model import WHOLE, GpuModel, Placement
-from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import ANY_MODEL, Task
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.catalogue import MODELS
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.model import WHOLE, GpuModel, Placement
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import ANY_MODEL, Task
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PoolGpu, Standing
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import resolve_sizes, times_on
 

@@ -10,8 +10,9 @@ import subprocess
 import tomlkit
 
 from ansible_collections.farfleet.node.plugins.module_utils import agent
-from ansible_collections.farfleet.node.plugins.module_utils.host import Host
-from ansible_collections.farfleet.node.plugins.module_utils.steps import Policy
+from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
+from ansible_collections.farfleet.node.plugins.module_utils.core.request import Request
+from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
 from farfleet.simulator import engines, programs, systemd
 
 DAEMON_JSON = "/etc/docker/daemon.json"
@@ -82,7 +83,7 @@ class Site:
 
     def attempt(self, *, check=False, allow=(), **options):
         with self.node.activate():
-            return agent.handle("container_runtime", options, Policy.parse({"allow": allow}), check_mode=check)
+            return agent.handle(Request("runtime", options, Policy.parse({"allow": allow})), check_mode=check)
 
     def killed_at(self, change, **options):
         """Run in a child that is killed just before its nth change to the node. Return whether it got that far."""

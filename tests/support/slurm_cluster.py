@@ -7,8 +7,8 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from ansible_collections.farfleet.node.plugins.module_utils.host import write_atomically
-from ansible_collections.farfleet.node.plugins.module_utils.waiting import wait_for
+from ansible_collections.farfleet.node.plugins.module_utils.core.host import write_atomically
+from ansible_collections.farfleet.node.plugins.module_utils.core.waiting import wait_for
 from tests.support.kubernetes_cluster import free_ports
 
 SLURM = Path(__file__).parents[2] / "build/slurm"

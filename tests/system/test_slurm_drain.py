@@ -6,11 +6,11 @@ from contextlib import nullcontext
 import pytest
 
 from ansible_collections.farfleet.node.plugins.module_utils import agent
-from ansible_collections.farfleet.node.plugins.module_utils.drain.slurm import REASON
-from ansible_collections.farfleet.node.plugins.module_utils.steps import Policy
-from ansible_collections.farfleet.node.plugins.module_utils.systemd import Systemd
-from ansible_collections.farfleet.node.plugins.plugin_utils.declarations.scheduler import Scheduler
-from ansible_collections.farfleet.node.plugins.plugin_utils.rolling.drainers import NodeDrainer
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler.slurm import REASON
+from ansible_collections.farfleet.node.plugins.module_utils.core.request import Request
+from ansible_collections.farfleet.node.plugins.module_utils.system.systemd import Systemd
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.scheduler.declaration import Scheduler
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.scheduler.drainers import NodeDrainer
 from farfleet.simulator import GpuSpec, systemd
 from tests.support.slurm_cluster import running_slurm
 
@@ -32,7 +32,7 @@ def drainer(fleet):
     def make(host="n1", check_mode=False, **options):
         def ask(request):
             with fleet.nodes[host].activate():
-                return agent.handle("drain", request, Policy(), check_mode=check_mode)
+                return agent.handle(Request("scheduler", request), check_mode=check_mode)
 
         scheduler = Scheduler.parse({"name": "slurm", "drain_timeout": 30, "resume_timeout": 30, **options}, host)
         return NodeDrainer(ask, scheduler, nullcontext, check_mode)

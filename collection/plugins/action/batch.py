@@ -1,27 +1,24 @@
 """Follows, resumes, cancels or retries a node's batches."""
 
-from __future__ import annotations
-
-from typing import Any
-
-from ansible.utils.display import Display
-
-from ..plugin_utils import schemas
-from ..plugin_utils.documents import Document
-from . import _batch
-from ._base import FarfleetAction
+from ..module_utils.core.request import Request
+from ..module_utils.core.steps import Policy
+from ..plugin_utils.actions import batches
+from ..plugin_utils.actions.base import FarfleetAction, Result
+from ..plugin_utils.ansible_adapter.action import warn
+from ..plugin_utils.ansible_adapter.conversion import converted
+from ..plugin_utils.inputs import schemas
+from ..plugin_utils.inputs.documents import Document
 
 
 class ActionModule(FarfleetAction):
-    def act(self) -> dict[str, Any]:
-        options = self.arguments()
+    def act(self) -> Result:
+        options = converted("batch", self.arguments())
         schemas.require_valid("batch", Document(options, "options"))
-        policy = {key: options[key] for key in ("lock_timeout",) if key in options}
         if options.get("action") != "wait":
-            return self.ask_node("batch", options, policy)
-        result = _batch.wait(self, options.get("name"), policy)
+            return self.ask_node(Request("batch", options, Policy.parse(options)))
+        result = batches.wait(self, options.get("name"), Policy.parse(options))
         for batch in result.get("batches", ()):
             for problem in batch["problems"]:
-                Display().warning(f"{self.host_name}: {problem}")
-            result |= _batch.verdict(batch)
+                warn(f"{self.host_name}: {problem}")
+            result |= batches.verdict(batch)
         return result

@@ -1,8 +1,5 @@
-"""Converges a node's container runtime."""
-
-from ..plugin_utils.concerns import CONCERNS
-from ._base import ConcernAction
+from ..plugin_utils.actions.base import ConcernAction
 
 
 class ActionModule(ConcernAction):
-    concern = CONCERNS["runtime"]
+    concern = "runtime"

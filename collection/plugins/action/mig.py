@@ -1,17 +1,12 @@
 """Converges MIG on a node, through a reboot if that is needed and allowed."""
 
-from __future__ import annotations
-
-from typing import Any
-
-from ..plugin_utils.concerns import CONCERNS
-from ..plugin_utils.declarations import mig  # noqa: F401 (loaded once a run here, not once a host)
-from ._base import ConcernAction
-from ._reboot import resume_after_reboot
+from ..plugin_utils.actions.base import ConcernAction, Result
+from ..plugin_utils.actions.reboot import resume_after_reboot
+from ..plugin_utils.concerns.mig import declaration  # noqa: F401 (loaded once for the run, not by each fork)
 
 
 class ActionModule(ConcernAction):
-    concern = CONCERNS["mig"]
+    concern = "mig"
 
-    def act(self) -> dict[str, Any]:
+    def act(self) -> Result:
         return resume_after_reboot(self, super().act)

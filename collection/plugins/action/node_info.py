@@ -1,15 +1,12 @@
 """Asks a node to describe itself."""
 
-from __future__ import annotations
-
-from typing import Any
-
-from ..module_utils.errors import InvalidInput
-from ._base import FarfleetAction
+from ..module_utils.core.errors import InvalidInput
+from ..module_utils.core.request import Request
+from ..plugin_utils.actions.base import FarfleetAction, Result
 
 
 class ActionModule(FarfleetAction):
-    def act(self) -> dict[str, Any]:
+    def act(self) -> Result:
         if unknown := self.arguments():
             raise InvalidInput("node_info takes no options", where=", ".join(unknown), remedy="Remove them.")
-        return self.ask_node("node_info", {})
+        return self.ask_node(Request("node_info"))

@@ -1,89 +1,65 @@
-"""Plans every surveyed pool, once."""
+"""Plans every surveyed pool once, and later stores the plans."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any
+from pathlib import Path
 
-from ansible.utils.display import Display
+from ..module_utils.core.errors import FarfleetError
+from ..plugin_utils.actions import pools
+from ..plugin_utils.actions.base import Result
+from ..plugin_utils.actions.surveying import SurveyingAction
+from ..plugin_utils.ansible_adapter.action import warn
+from ..plugin_utils.ansible_adapter.conversion import converted
+from ..plugin_utils.concerns.reconcile.measured import Unprofiled
+from ..plugin_utils.concerns.reconcile.members import MemberSurvey
+from ..plugin_utils.concerns.reconcile.pools import Pool, form_pools
+from ..plugin_utils.inputs.manifest import Manifest, read_manifest
+from ..plugin_utils.inputs.schemas import require_none
+from ..plugin_utils.rollout.planned_pools import PlannedPools, PoolNews
+from ..plugin_utils.rollout.purpose import Purpose
 
-from ..module_utils.errors import FarfleetError, InvalidInput, Refused
-from ..plugin_utils.manifest import read_manifest
-from ..plugin_utils.pool.measured import Unprofiled
-from . import _pool
-from ._base import FarfleetAction, plain
 
+class ActionModule(SurveyingAction):
+    def act(self) -> Result:
+        if self.arguments()["stage"] == "store":
+            files = self.arguments()["files"]
+            pools.store_plans(self, files)
+            return {"changed": bool(files), "paths": list(files)}
+        return {"changed": False, **self._plan_all().to_json()}
 
-class ActionModule(FarfleetAction):
-    def act(self) -> dict[str, Any]:
-        hostvars = self.variables["hostvars"]
-        surveys = {str(host): hostvars[host]["farfleet_observed"] for host in self.variables["ansible_play_hosts"]}
-        if not any(survey["declared"] for survey in surveys.values()):
-            Display().warning("No host has a farfleet variable. Keep group_vars and host_vars beside the inventory.")
-        pools: dict[tuple[str | None, str], dict[str, Any]] = defaultdict(dict)
-        for host, survey in surveys.items():
-            if survey["member"]:
-                member = plain(survey["member"])
-                pools[member["pool"], "" if member["pool"] else host][host] = member
-        result: dict[str, Any] = {
-            "changed": False,
-            "shares": {},
-            "errors": {},
-            "refused": [],
-            "files": {},
-            "plans": {},
-            "profiling": {},
-        }
-        read, paths = cache(read_manifest), set()
-        for (pool, _), observed in pools.items():
-            first = next(iter(observed))
-            hosts = _pool.pool_hosts(self, pool, first)
-            # Those hosts' own errors will stop the run.
-            if any(surveys[host]["errors"] for host in hosts if host in surveys and host not in observed):
+    def _plan_all(self) -> PlannedPools:
+        surveys = {survey.host: survey for survey in self.earlier_surveys()}
+        if not any(survey.declared for survey in surveys.values()):
+            warn("No host has a farfleet variable. Keep group_vars and host_vars beside the inventory.")
+        members = {host: survey.member for host, survey in surveys.items() if survey.member}
+        read, planned = cache(read_manifest), []
+        plan_files: dict[str, str] = {}
+        for pool in form_pools((member.terms for member in members.values()), self.variables["groups"]):
+            own = {terms.host: members[terms.host] for terms in pool.terms}
+            bystanders = [host for host in pool.hosts if host in surveys and host not in own]
+            # Their own failures will stop the run.
+            if any(surveys[host].failures for host in bystanders):
                 continue
-            declaration = self._declaration_of(first)
             try:
-                _require_members([host for host in hosts if host in surveys and host not in observed], pool)
-                path = _pool.plan_path(self, declaration)
-                if path and path in paths:
-                    raise InvalidInput(
-                        "two pools keep their plans in this file",
-                        where=str(path),
-                        remedy="Set `pool` to plan the hosts together, or give each a `plan` of its own.",
-                    )
-                paths.add(path)
-                plan, files = _pool.plan_observed(self, declaration, hosts, observed, read)
+                require_none(fault.as_error() for fault in pool.faults(bystanders, plan_files))
+                planned.append(self._plan(pool, own, read))
             except FarfleetError as error:
-                if isinstance(error, Unprofiled) and not self.arguments().get("return_plans"):
-                    result["profiling"] |= dict.fromkeys(observed, error.step)
-                else:
-                    result["errors"] |= dict.fromkeys(observed, str(error))
-                    result["refused"] += observed if isinstance(error, Refused) else ()
-                continue
-            result["files"] |= files
-            if self.arguments().get("return_plans"):
-                result["plans"][pool or first] = plan.whole
-            # The survey has previewed the share that each host stored last.
-            result["shares"] |= {
-                host: share
-                for host, share in plan.shares.items()
-                if [share] != observed[host]["shares"][-1:] or host in plan.outdated
-            }
-        return result
+                news = PoolNews(failure=error.failure)
+                if isinstance(error, Unprofiled) and self.purpose is not Purpose.PLAN:
+                    news = PoolNews(profiling=error.step)
+                planned.append(PlannedPools(dict.fromkeys(own, news)))
+        return PlannedPools.joined(planned)
 
-    def _declaration_of(self, host: str) -> Any:
-        """Read it as that host's own tasks do: `hostvars` would leave out the play's variables."""
-        manager = self._task.get_variable_manager()
-        variables = manager.get_vars(self._task.get_play(), manager._inventory.get_host(host), self._task)
-        templar = self._templar.copy_with_new_env(available_variables=variables)
-        return plain(templar.template(variables["farfleet_reconcile"]))
-
-
-def _require_members(strangers: list[str], pool: str | None) -> None:
-    if strangers:
-        raise InvalidInput(
-            f"{', '.join(strangers)} would not take part in it",
-            where=f"pool {pool}",
-            remedy="Declare `farfleet_reconcile` for the whole group, or take those hosts out of it.",
-        )
+    def _plan(self, pool: Pool, members: Mapping[str, MemberSurvey], read: Callable[[Path], Manifest]) -> PlannedPools:
+        declaration = converted("reconcile", self.templated_for(pool.first.host, "farfleet_reconcile"))
+        workload = pools.load_workload(self, declaration, read)
+        decision, files = pools.plan_pool(self, declaration, workload, pool.hosts, members.values())
+        # The survey has previewed the share that each host stored last.
+        news = {
+            host: PoolNews(share)
+            for host, share in decision.shares.items()
+            if share != members[host].latest_share or host in decision.outdated
+        }
+        return PlannedPools(news, files, {pool.name: decision.plan} if self.purpose is Purpose.PLAN else {})

@@ -1,80 +1,67 @@
-"""Checks a host's variables and previews all of its concerns in one module run."""
+"""Surveys a host for site.yml, and once the pools are planned, stops the run if anything is in the way."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from importlib import import_module
-from typing import Any
+from dataclasses import replace
 
-from ansible.errors import AnsibleError
-
-from ..module_utils.errors import FarfleetError
-from ..plugin_utils.concerns import CONCERNS, Concern, is_pulled, misspelt_variables, policy_options
-from ..plugin_utils.declarations.reconcile import is_absent
-from ..plugin_utils.rolling.survey import membership
-from . import _pool
-from ._base import FarfleetAction
-
-# Ansible keeps no bytecode for collections, so what a fork imports is compiled once for each host.
-for _name in CONCERNS:
-    import_module(f"..plugin_utils.declarations.{_name}", __package__)
+from ..module_utils.core.outcome import Preview
+from ..module_utils.core.steps import OptIn
+from ..plugin_utils.actions.base import Result
+from ..plugin_utils.actions.surveying import SurveyingAction
+from ..plugin_utils.ansible_adapter.action import warn
+from ..plugin_utils.concerns.reconcile.declaration import waits
+from ..plugin_utils.concerns.reconcile.report import describe_share
+from ..plugin_utils.rollout.planned_pools import PoolNews
+from ..plugin_utils.rollout.purpose import Purpose
+from ..plugin_utils.rollout.survey import BatchWork, Survey
 
 
-class ActionModule(FarfleetAction):
-    def act(self) -> dict[str, Any]:
-        return self.survey()
+class ActionModule(SurveyingAction):
+    def act(self) -> Result:
+        arguments = self.arguments()
+        if arguments["stage"] == "observe":
+            # Faults are in the result and fail nothing yet, so that one run shows those of every host.
+            return self._result(self.survey())
+        survey = self._completed(self.earlier_survey(), PoolNews.from_json(arguments["news"]))
+        # A concern that differs gives its warnings when it converges.
+        for warning in (warning for each in survey.previews.values() if not each.steps for warning in each.warnings):
+            warn(f"{self.host_name}: {warning}")
+        stopping = {Purpose.CONVERGE: survey.problems, Purpose.PULL: survey.failures}.get(self.purpose)
+        if stopping:
+            return {"changed": False, "failed": True, "msg": "\n".join(map(str, stopping))}
+        return self._result(survey)
 
-    def survey(self, share: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Return what is wrong under `errors`, without failing, so that one run shows every host's faults."""
-        declared = [concern for concern in CONCERNS.values() if concern.variable in self.variables]
-        requests: dict[str, dict[str, Any]] = {}
-        errors = [str(error) for error in misspelt_variables(self.variables)]
-        for concern in declared:
-            try:
-                requests |= self._requests(concern, share)
-            except (FarfleetError, AnsibleError) as error:
-                errors.append(str(error))
-        try:
-            belongs = {} if errors else membership(self.context(CONCERNS["scheduler"]))
-        except FarfleetError as error:
-            belongs, errors = {}, [str(error)]
-        asked = {"requests": list(requests.values()), "reporting": bool(self.variable("farfleet_reporting"))}
-        answer = self.ask_node("survey", asked) if requests and not errors else {}
-        if answer.get("failed"):
-            errors.append(" ".join(str(answer.get(key, "")) for key in ("msg", "module_stderr")).strip())
-        previews = answer.get("previews", {})
-        concerns = {name: previews[request["name"]] for name, request in requests.items() if previews}
-        errors += [result["msg"] for result in concerns.values() if result.get("failed")]
-        member = concerns.pop(_pool.MEMBER, None)
-        if member and not member.get("failed"):
-            member = _pool.as_member(member, self.variable("farfleet_reconcile"), requests[_pool.MEMBER])
-        else:
-            member = None
-        return {
-            "changed": False,
-            # Keeps the interpreter that Ansible discovered.
-            "ansible_facts": answer.get("ansible_facts", {}),
-            "declared": [concern.name for concern in declared],
-            "concerns": concerns,
-            "gpus": answer.get("gpus", []),
-            "member": member,
-            "membership": belongs,
-            "errors": list(dict.fromkeys(errors)),
-            "differs": [name for name, result in concerns.items() if result.get("steps")],
-        }
+    def _result(self, survey: Survey) -> Result:
+        return {"changed": False, "ansible_facts": dict(self.discovered), **survey.to_json()}
 
-    def _requests(self, concern: Concern, share: Mapping[str, Any] | None) -> dict[str, dict[str, Any]]:
-        declaration, context = self.variable(concern.variable), self.context(concern)
-        if declaration is None:
-            return {}
-        options = concern.node_options(declaration, context)
-        if concern.name == "pull" and is_pulled(self.variable):
-            # A commit that changed where the node pulls from, or whom it trusts, could not be reverted.
-            return {}
-        policy = policy_options(context, declaration, {"allow": self.variable("farfleet_allow")})
-        policy["drain_follows"] = "scheduler" in policy
-        request = {"name": concern.node_module, "options": options, "policy": policy}
-        if concern.name == "reconcile" and not is_absent(declaration):
-            with_share = {**request, "options": options | _pool.share_options(self, declaration, share)}
-            return {_pool.MEMBER: _pool.member_request(request, declaration), concern.name: with_share}
-        return {concern.name: request} if options else {}
+    def _completed(self, survey: Survey, news: PoolNews) -> Survey:
+        survey = self.survey(news.share) if news.share else survey
+        share, preview = (
+            news.share or (survey.member.latest_share if survey.member else None),
+            survey.preview("reconcile"),
+        )
+        if news.profiling:
+            # The plan is made after profiling, in the last play.
+            share, preview = None, Preview((news.profiling,))
+        elif share and preview.values:
+            preview = replace(preview, values={**preview.values, **describe_share(share, preview.values)})
+        return replace(
+            survey,
+            previews={**survey.previews, "reconcile": preview} if "reconcile" in survey.previews else survey.previews,
+            faults=(*survey.faults, news.failure) if news.failure else survey.faults,
+            member=None,
+            share=share,
+            batch=self._batch_work(preview, profiles=news.profiling is not None),
+        )
+
+    def _batch_work(self, preview: Preview, *, profiles: bool) -> BatchWork | None:
+        """A batch that ended with failed tasks is waited for too, so that it goes on failing the run."""
+        batch = preview.values.get("batch")
+        has_ended = batch is not None and batch["state"] == "finished"
+        if not profiles and (not batch or (has_ended and not batch["counts"]["failed"] + batch["counts"]["cancelled"])):
+            return None
+        declaration, context = self.variable("farfleet_reconcile"), self.context("reconcile")
+        # The last play drains no node.
+        allow = context.survey_policy(declaration).allow - {OptIn.DRAIN}
+        wait = not profiles and (has_ended or waits(declaration, context))
+        return BatchWork(preview.values.get("workload"), wait, profiles, sorted(opt_in.value for opt_in in allow))

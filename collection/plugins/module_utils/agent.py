@@ -6,74 +6,91 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
-from . import bundle
-from .converge import AnyResource, converge
-from .errors import FarfleetError, from_os_error
-from .host import Host
-from .steps import Policy
+from .core.converge import converge, preview
+from .core.errors import FarfleetError, from_os_error
+from .core.host import Host
+from .core.outcome import Preview
+from .core.request import Request
+from .registry import CONCERNS
+from .transport import bundle
+from .transport.survey import SURVEY, SurveyAnswer, SurveyRequest
 
-# Named, not imported, so that a run loads only what it uses.
-# resources(options, host, policy) -> the resources to converge, in order.
-CONCERNS = {
-    "mig": ".mig.concern",
-    "reconcile": ".workload.concern",
-    "container_runtime": ".runtime.concern",
-    "cpuset": ".cpuset.concern",
-    "mlu_cards": ".mlu.concern",
-    "feature_file": ".feature_file",
-    "scheduler_config": ".schedulers.concern",
-    "pull": ".pull.concern",
+# Requests that read or command a node, without converging a concern. Each has answer(request, host).
+# They are imported by name, so that a run loads only what it uses.
+ANSWERERS = {
+    "node_info": ".node.info",
+    "scheduler": ".concerns.scheduler.drain",
+    "derived_labels": ".concerns.labels.derived",
+    "pool_member": ".concerns.reconcile.member",
+    "batch": ".concerns.reconcile.runner.requests",
 }
-# answer(options, host, policy) -> a module's result, for what is no converging.
-REQUESTS = {
-    "node_info": ".node_info",
-    "survey": ".survey",
-    "drain": ".drain.request",
-    "derived_labels": ".derived_labels",
-    "pool_member": ".workload.member",
-    "batch": ".runner.requests",
-}
-# main(arguments) -> an exit status.
+# Each has main(arguments). Installed units start them by these names, so none may be renamed.
 ENTRY_POINTS = {
-    "boot": ".boot.restore",
-    "resume": ".pause",
-    "pull": ".pull.run",
-    "runner": ".runner.service",
+    "boot": ".node.boot",
+    "resume": ".system.pause",
+    "pull": ".concerns.pull.run",
+    "runner": ".concerns.reconcile.runner.service",
 }
 
 
-def resources_for(concern: str, options: Mapping[str, Any], host: Host, policy: Policy) -> Sequence[AnyResource]:
-    resources: Sequence[AnyResource] = _load(CONCERNS[concern], "resources")(options, host, policy)
-    return resources
+def serve(sent: Mapping[str, Any], *, check_mode: bool) -> dict[str, Any]:
+    """Handle what the controller sent, and keep the agent on a node that farfleet manages."""
+    request = Request.from_json(sent)
+    if request.name == SURVEY:
+        answer = survey(SurveyRequest.from_request(request))
+        result, is_managed = {"changed": False, **answer.to_json()}, answer.is_converged
+    else:
+        result = handle(request, check_mode=check_mode)
+        is_managed = request.name not in ANSWERERS and not result.get("failed")
+    if is_managed and not check_mode:
+        # The copy only saves sending it again; whatever depends on it installs it itself.
+        with suppress(OSError):
+            bundle.install(Host.local(read_only=False))
+    return result
 
 
-def handle(name: str, options: Mapping[str, Any], policy: Policy, *, check_mode: bool) -> dict[str, Any]:
+def handle(request: Request, *, check_mode: bool) -> dict[str, Any]:
     """Return a module's result. A failure is a result too."""
     host = Host.local(read_only=check_mode)
     try:
-        if name in REQUESTS:
-            return {"changed": False, **_load(REQUESTS[name], "answer")(options, host, policy)}
-        return converge(resources_for(name, options, host, policy), policy, check_mode=check_mode, host=host)
+        if request.name in ANSWERERS:
+            return {"changed": False, **_load(ANSWERERS[request.name]).answer(request, host)}
+        resources = CONCERNS[request.name].resources(request, host)
+        return converge(resources, request.policy, check_mode=check_mode, host=host)
     except FarfleetError as error:
         return error.as_result()
     except OSError as error:
         return from_os_error(error).as_result()
 
 
-def serve(request: Mapping[str, Any], *, check_mode: bool) -> dict[str, Any]:
-    """Handle what the controller sent, and keep the agent on a node that farfleet manages."""
-    result = handle(request["name"], request["options"], Policy.parse(request["policy"]), check_mode=check_mode)
-    manages_node = request["name"] in CONCERNS or result.get("converged")
-    if manages_node and not (check_mode or result.get("failed")):
-        # The copy only saves sending it again; whatever depends on it installs it itself.
-        with suppress(OSError):
-            bundle.install(Host.local(read_only=False))
-    return result
+def survey(asked: SurveyRequest) -> SurveyAnswer:
+    """Preview each request, whatever the run's own mode, and give each the previews before it."""
+    host = Host.local(read_only=True)
+    previews: dict[str, Preview] = {}
+    for request in asked.requests:
+        previews[request.name] = _preview(replace(request, previews=dict(previews)), host)
+    gpus: list[Any] = []
+    # If they cannot be read, the concerns that need them have failed with that error.
+    with suppress(FarfleetError):
+        gpus = _load(ANSWERERS["node_info"]).describe_gpus(host)["gpus"] if asked.with_gpus else []
+    return SurveyAnswer(previews, gpus)
+
+
+def _preview(request: Request, host: Host) -> Preview:
+    try:
+        if request.name in ANSWERERS:
+            return Preview(values=_load(ANSWERERS[request.name]).answer(request, host))
+        return preview(CONCERNS[request.name].resources(request, host), request.policy)
+    except FarfleetError as error:
+        return Preview(failure=error.failure)
+    except OSError as error:
+        return Preview(failure=from_os_error(error).failure)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -81,12 +98,11 @@ def main(arguments: Sequence[str]) -> int:
         print(f"usage: agent {{{','.join(ENTRY_POINTS)}}} ...", file=sys.stderr)
         return 2
     try:
-        return int(_load(ENTRY_POINTS[arguments[0]], "main")(arguments[1:]))
+        return int(_load(ENTRY_POINTS[arguments[0]]).main(arguments[1:]))
     except FarfleetError as error:
         print(error, file=sys.stderr)
         return 1
 
 
-def _load(module: str, function: str) -> Callable[..., Any]:
-    loaded: Callable[..., Any] = getattr(import_module(module, __package__), function)
-    return loaded
+def _load(module: str) -> Any:
+    return import_module(module, __package__)

@@ -17,7 +17,7 @@ EXAMPLES = ""
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.bridge import ARGUMENT_SPEC, serve
+from ..module_utils.transport.bridge import ARGUMENT_SPEC, serve
 
 
 def main() -> None:

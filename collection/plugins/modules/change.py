@@ -10,18 +10,10 @@ options:
     type: str
     choices: [begin, verify, end]
     required: true
-  survey:
-    description: The host's survey from before the change.
+  change:
+    description: What M(farfleet.node.rollout) decided for this host.
     type: dict
     required: true
-  plan:
-    description: The host's entry in the result of M(farfleet.node.rollout).
-    type: dict
-    required: true
-  finishing:
-    description: The nodes that this run finds drained and will resume.
-    type: list
-    elements: str
 author:
   - The farfleet maintainers
 """

@@ -1,14 +1,18 @@
 DOCUMENTATION = r"""
 module: plan_pools
-short_description: Plan each surveyed pool once (private)
+short_description: Plan each surveyed pool once, or store the plans (private)
 description:
   - Returns the shares that hosts do not yet hold, and the plan files to store.
   - Part of the playbook C(farfleet.node.site); not for other playbooks.
 options:
-  return_plans:
-    description: Return each pool's whole plan too.
-    type: bool
-    default: false
+  stage:
+    description: What to do.
+    type: str
+    choices: [plan, store]
+    required: true
+  files:
+    description: The text of each file to store, by its path on the controller.
+    type: dict
 author:
   - The farfleet maintainers
 """

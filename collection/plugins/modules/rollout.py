@@ -2,13 +2,14 @@ DOCUMENTATION = r"""
 module: rollout
 short_description: Decide which surveyed hosts change when (private)
 description:
-  - Lists each Kubernetes cluster's nodes once, compares labels, finds changes that were never finished, and puts
-    the hosts whose change is disruptive into batches. It changes nothing.
+  - Reads each cluster once, and puts the hosts whose change is disruptive into waves. It changes nothing.
   - Part of the playbook C(farfleet.node.site); not for other playbooks.
 options:
-  mlu_plugins:
-    description: The preview of each host's MLU device plugin.
-    type: dict
+  plan_files:
+    description: The plan files that are out of date.
+    type: list
+    elements: str
+    required: true
 author:
   - The farfleet maintainers
 """

@@ -2,8 +2,17 @@ DOCUMENTATION = r"""
 module: survey
 short_description: Check a host's variables and preview all of its concerns (private)
 description:
-  - Observes the node in one module run. Faults are returned, so that one run shows those of every host.
+  - It changes nothing.
   - Part of the playbook C(farfleet.node.site); not for other playbooks.
+options:
+  stage:
+    description: V(observe) visits the node. V(approve) adds its pool's news, and fails if anything is in the way.
+    type: str
+    choices: [observe, approve]
+    required: true
+  news:
+    description: What M(farfleet.node.plan_pools) returned for this host.
+    type: dict
 author:
   - The farfleet maintainers
 """

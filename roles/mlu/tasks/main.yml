@@ -29,5 +29,6 @@
           farfleet.node.mlu_cards:
             state: "{{ 'present' if farfleet_mlu_result.running_mode else 'absent' }}"
             mode: "{{ farfleet_mlu_result.running_mode }}"
-            allow: "{{ farfleet_mlu.allow | default([]) + farfleet_allow | default([]) }}"
+            declaration: {allow: "{{ farfleet_mlu.allow | default([]) }}"}
+            allow: "{{ farfleet_allow | default([]) }}"
           when: farfleet_mlu_result.running_mode is defined and not ansible_check_mode

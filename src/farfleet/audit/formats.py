@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..pictures import slice_bar
+from ..drawing.cards import slice_bar
 from . import wording
 from .report import HostReport, Report, Result, State, layout
 
@@ -30,8 +30,9 @@ def as_json(report: Report) -> str:
 def _json_host(host: HostReport) -> dict[str, Any]:
     declared = {gpu["uuid"]: gpu for gpu in host.declared_gpus}
     return {
-        **{key: getattr(host, key) for key in ("state", "disruption", "needs", "needs_drain", "steps", "diff")},
-        **{key: getattr(host, key) for key in ("obstacles", "errors", "warnings", "last_pull")},
+        **{key: getattr(host, key) for key in ("state", "disruption", "needs", "needs_drain")},
+        "steps": [{"concern": concern, **step.to_json()} for concern, step in host.steps],
+        **{key: getattr(host, key) for key in ("diff", "obstacles", "errors", "warnings", "last_pull")},
         "gpus": [
             {
                 **{key: gpu[key] for key in ("index", "uuid", "model", "owner")},

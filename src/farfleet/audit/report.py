@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, Refused
-from ansible_collections.farfleet.node.plugins.module_utils.steps import Disruption
-from ansible_collections.farfleet.node.plugins.plugin_utils.rolling.survey import MIG_CONCERNS
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
+from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Disruption, OptIn, Step
+from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.clusters import ClusterFindings
+from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.planned_pools import PlannedPools
+from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.survey import MIG_CONCERNS, Survey
 
-from ..inventory import Outcome, preview_playbook
+from ..inventory import TaskResult, preview_playbook
 
 Result = Mapping[str, Any]
-FLEET_MODULES = ("plan_pools", "mlu_pools", "cluster_drift")
 UNFINISHED = "An earlier run began a change on this node and did not end it."
 
 
@@ -33,12 +33,16 @@ class State(StrEnum):
         return self.replace("_", " ")
 
 
+class ConcernStep(NamedTuple):
+    concern: str
+    step: Step
+
+
 @dataclass(frozen=True)
 class HostReport:
     name: str
     state: State
-    # Each is a module's step, with its `concern`.
-    steps: Sequence[Result] = ()
+    steps: Sequence[ConcernStep] = ()
     # What would make site.yml refuse, or what it has yet to finish.
     obstacles: Sequence[str] = ()
     errors: Sequence[str] = ()
@@ -55,11 +59,11 @@ class HostReport:
     def disruption(self) -> Disruption:
         """The worst that fixing it would cause."""
         order = list(Disruption)
-        return max((Disruption(step["disruption"]) for step in self.steps), key=order.index, default=Disruption.NONE)
+        return max((step.disruption for _, step in self.steps), key=order.index, default=Disruption.NONE)
 
     @property
     def needs(self) -> list[str]:
-        return sorted({opt_in for step in self.steps for opt_in in step["needs"]})
+        return sorted({opt_in.value for _, step in self.steps for opt_in in step.needs})
 
 
 @dataclass(frozen=True)
@@ -87,18 +91,25 @@ def audit(inventory: Sequence[str], limit: str | None = None) -> Report:
     return report_of(preview_playbook("audit", inventory, limit))
 
 
-def report_of(outcomes: Sequence[Outcome]) -> Report:
-    fleet: dict[str, Result] = {}
-    by_host: dict[str, list[Outcome]] = defaultdict(list)
-    for outcome in outcomes:
-        if outcome.module not in FLEET_MODULES:
-            by_host[outcome.host].append(outcome)
-        elif outcome.status == "ok":
-            fleet[outcome.module] = outcome.result
+def report_of(results: Sequence[TaskResult]) -> Report:
+    for_all: dict[str, Result] = {}
+    last: dict[str, TaskResult] = {}
+    for each in results:
+        if each.module == "survey":
+            last[each.host] = each
+        elif each.status == "ok":
+            for_all[each.module] = each.result
         else:
-            raise FarfleetError(f"the audit could not be finished: {outcome.message}")
-    hosts = [_host(name, by_host[name][-1], fleet) for name in sorted(by_host)]
-    return Report(hosts, sorted(fleet.get("plan_pools", {}).get("files", ())), int(time.time()))
+            raise FarfleetError(f"the audit could not be finished: {each.message}")
+    findings = for_all.get("rollout", {}).get("findings", {})
+    hosts = [
+        host_report(Survey.from_json(each.result), ClusterFindings.from_json(findings[name]))
+        if each.status == "ok" and name in findings
+        else _unread(each)
+        for name, each in sorted(last.items())
+    ]
+    stale_plans = PlannedPools.from_json(for_all["plan_pools"]).files if "plan_pools" in for_all else {}
+    return Report(hosts, sorted(stale_plans), int(time.time()))
 
 
 def layout(gpu: Result) -> list[str] | None:
@@ -112,55 +123,52 @@ def layout(gpu: Result) -> list[str] | None:
     ]
 
 
-def _host(name: str, last: Outcome, fleet: Mapping[str, Result]) -> HostReport:
-    if last.status == "unreachable":
-        return HostReport(name, State.UNREACHABLE, errors=[last.message])
-    if last.module != "approve" or "concerns" not in last.result or "cluster_drift" not in fleet:
-        return HostReport(name, State.FAILED, errors=[last.message or "The audit ended before this host's turn."])
-    survey, pools, cluster = last.result, fleet["plan_pools"], fleet["cluster_drift"]["hosts"][name]
-    plugin = fleet["mlu_pools"]["hosts"].get(name, {"steps": [], "errors": [], "warnings": []})
-    concerns = survey["concerns"]
-    stepping = [*((key, preview.get("steps", ())) for key, preview in concerns.items())]
-    stepping += [("mlu", plugin["steps"]), ("labels", cluster["label_steps"])]
-    steps = [{"concern": concern, **step} for concern, own in stepping for step in own]
-    obstacles = [
-        *(preview["refusal"] for preview in concerns.values() if "refusal" in preview),
-        *(each["msg"] for each in concerns.values() if each.get("error", {}).get("kind") == Refused.kind),
-        *([pools["errors"][name]] if name in pools["refused"] else []),
-        # Only a refusal comes with the steps.
-        *(plugin["errors"] if plugin["steps"] else []),
-        *cluster["obstacles"],
-        *([UNFINISHED] if cluster["unfinished"] else []),
-    ]
-    faults = dict.fromkeys([*survey["errors"], *plugin["errors"], *cluster["errors"]])
-    errors = [fault for fault in faults if fault not in obstacles]
-    present = {gpu["uuid"]: gpu for gpu in survey["gpus"]}
-    declared = {
-        gpu["uuid"]: gpu
-        for concern in MIG_CONCERNS
-        for gpu in concerns.get(concern, {}).get("gpus", ())
-        if gpu["uuid"] in present and layout(gpu) != layout(present[gpu["uuid"]]) and concerns[concern]["steps"]
-    }
-    is_staged = any(
-        present[uuid]["mig_enabled"] != present[uuid]["mig_pending"] == gpu["mig_enabled"]
-        for uuid, gpu in declared.items()
-    )
+def _unread(last: TaskResult) -> HostReport:
+    state = State.UNREACHABLE if last.status == "unreachable" else State.FAILED
+    return HostReport(last.host, state, errors=[last.message or "The audit ended before this host's turn."])
+
+
+def host_report(on_node: Survey, found: ClusterFindings) -> HostReport:
+    survey = found.added_to(on_node)
+    previews, steps = survey.previews, survey.steps()
+    errors = [str(each) for each in survey.failures if not each.is_refusal]
+    obstacles = [str(each) for each in (*survey.refusals, *survey.failures) if each.is_refusal]
+    obstacles += [UNFINISHED] if found.is_unfinished else []
+    declared_gpus = _changing_gpus(survey)
     if errors:
         state = State.FAILED
-    elif is_staged or any(step["disruption"] == Disruption.REBOOT for step in steps):
+    elif _awaits_reboot(survey, declared_gpus):
         state = State.PENDING_REBOOT
     else:
         state = State.DRIFTED if steps or obstacles else State.CLEAN
     return HostReport(
-        name,
+        survey.host,
         state,
-        steps,
+        [ConcernStep(concern, step) for concern, preview in previews.items() for step in preview.steps],
         obstacles,
         errors,
-        warnings=[each for part in (*concerns.values(), plugin, cluster) for each in part.get("warnings", ())],
-        needs_drain=cluster["drain"] or any("drain" in step["needs"] for step in steps),
-        diff={key: preview["diff"] for key, preview in concerns.items() if preview.get("steps") and "diff" in preview},
-        gpus=survey["gpus"],
-        declared_gpus=sorted(declared.values(), key=lambda gpu: gpu["index"]),
-        last_pull=concerns.get("pull", {}).get("last_pull"),
+        warnings=[*(warning for preview in previews.values() for warning in preview.warnings), *found.warnings],
+        needs_drain=survey.needs_drain or any(OptIn.DRAIN in step.needs for step in steps),
+        diff={concern: preview.diff for concern, preview in previews.items() if preview.after},
+        gpus=survey.gpus,
+        declared_gpus=declared_gpus,
+        last_pull=survey.preview("pull").values.get("last_pull"),
     )
+
+
+def _changing_gpus(survey: Survey) -> list[Result]:
+    present = {gpu["uuid"]: gpu for gpu in survey.gpus}
+    declared = {
+        gpu["uuid"]: gpu
+        for preview in map(survey.preview, MIG_CONCERNS)
+        for gpu in preview.values.get("gpus", ())
+        if preview.steps and gpu["uuid"] in present and layout(gpu) != layout(present[gpu["uuid"]])
+    }
+    return sorted(declared.values(), key=lambda gpu: gpu["index"])
+
+
+def _awaits_reboot(survey: Survey, declared_gpus: Sequence[Result]) -> bool:
+    """True if a step reboots, or a GPU's declared MIG mode is set and not yet in effect."""
+    wanted = {gpu["uuid"]: gpu["mig_enabled"] for gpu in declared_gpus}
+    is_staged = any(gpu["mig_enabled"] != gpu["mig_pending"] == wanted.get(gpu["uuid"]) for gpu in survey.gpus)
+    return is_staged or any(step.disruption == Disruption.REBOOT for step in survey.steps())

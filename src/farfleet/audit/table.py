@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ..pictures import SlicePicture
+from ..drawing.cards import SlicePicture
 from . import wording
 from .report import HostReport, Report, State
 

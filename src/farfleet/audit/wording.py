@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .report import HostReport, Report, Result
+from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Disruption, Step
+
+from .report import HostReport, Report
 
 
 def printable(text: str) -> str:
@@ -22,7 +24,7 @@ def stale_plans(report: Report) -> list[str]:
 
 
 def differing(host: HostReport) -> str:
-    return ", ".join(dict.fromkeys(step["concern"] for step in host.steps))
+    return ", ".join(dict.fromkeys(concern for concern, _ in host.steps))
 
 
 def disruption(host: HostReport) -> str:
@@ -35,8 +37,8 @@ def details(host: HostReport) -> Iterator[tuple[str, str]]:
     """Yield a heading and a line for each thing to say."""
     # Several concerns may each plan the same step, such as installing the boot unit.
     steps: dict[str, str] = {}
-    for step in host.steps:
-        steps.setdefault(_step(step), step["concern"])
+    for concern, step in host.steps:
+        steps.setdefault(_step(step), concern)
     lines = [
         *((concern, line) for line, concern in steps.items()),
         *(("in the way", obstacle) for obstacle in host.obstacles),
@@ -46,10 +48,10 @@ def details(host: HostReport) -> Iterator[tuple[str, str]]:
     return ((heading, printable(line)) for heading, line in lines)
 
 
-def _step(step: Result) -> str:
+def _step(step: Step) -> str:
     notes = [
-        *([step["disruption"].replace("_", " ")] if step["disruption"] != "none" else []),
-        *([f"needs {', '.join(step['needs'])}"] if step["needs"] else []),
-        *([f"in use by {', '.join(step['occupants'])}"] if step["occupants"] else []),
+        *([step.disruption.value.replace("_", " ")] if step.disruption != Disruption.NONE else []),
+        *([f"needs {', '.join(step.needs)}"] if step.needs else []),
+        *([f"in use by {', '.join(step.occupants)}"] if step.occupants else []),
     ]
-    return f"{step['target']}: {step['summary']}" + (f" ({'; '.join(notes)})" if notes else "")
+    return f"{step.target}: {step.summary}" + (f" ({'; '.join(notes)})" if notes else "")

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 from rich.console import Console
 
-from ansible_collections.farfleet.node.plugins.module_utils.host import write_atomically
+from ansible_collections.farfleet.node.plugins.module_utils.core.host import write_atomically
 
 from ..audit.formats import as_json, as_markdown, as_prometheus
 from ..audit.report import Report, audit

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
 
 from ..demo.tour import tour
 

@@ -8,13 +8,17 @@ from typing import Any
 import click
 import yaml
 
-from ansible_collections.farfleet.node.plugins.module_utils import node_info
-from ansible_collections.farfleet.node.plugins.module_utils.cpuset import facts as cpuset_facts
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput
-from ansible_collections.farfleet.node.plugins.module_utils.host import Host
-from ansible_collections.farfleet.node.plugins.module_utils.schedulers.formats import FORMATS, Settings, render
-from ansible_collections.farfleet.node.plugins.module_utils.schedulers.offer import Offer
-from ansible_collections.farfleet.node.plugins.plugin_utils.mig_parted import export_config
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler_config.formats import (
+    FORMATS,
+    Settings,
+    render,
+)
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler_config.offer import Offer
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.cpu import facts as cpuset_facts
+from ansible_collections.farfleet.node.plugins.module_utils.node import info as node_info
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mig.mig_parted import export_config
 
 from .. import inventory
 

@@ -7,7 +7,7 @@ from importlib import import_module
 
 import click
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, from_os_error
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, from_os_error
 
 # Each is `command` in the module of its name, imported when used: the solver and Ansible are slow to load.
 COMMANDS = ("demo", "init", "validate", "plan", "audit", "run", "profile", "status", "cancel", "retry", "export")

@@ -9,15 +9,15 @@ from typing import Any, Literal
 import click
 from click.core import ParameterSource
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import InvalidInput
-from ansible_collections.farfleet.node.plugins.module_utils.host import write_atomically
-from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import read_manifest
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import Plan
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.core.host import write_atomically
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import read_manifest
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import parse_gpu_list
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import MAX_EFFORT, Options
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.plan import Plan
 
-from ..charts.gantt import chart_format, write_gantt
-from ..charts.progress import planning_progress
+from ..drawing.gantt import chart_format, write_gantt
+from ..drawing.progress import planning_progress
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _OFFLINE_ONLY = ("workload", "gpus", "static", "algorithm", "effort")
@@ -67,9 +67,12 @@ def command(
         source_of = click.get_current_context().get_parameter_source
         if any(source_of(name) is not ParameterSource.DEFAULT for name in _OFFLINE_ONLY):
             raise click.UsageError("With -i, the workload, the GPUs and how to plan come from farfleet_reconcile.")
+        from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile import plan_file
+
         from ..inventory_plan import plan_inventory
 
-        document = plan_inventory(inventory, pool)
+        # With the keys in the order of a plan file, so that reconcile finds the very file that it would write.
+        document = json.loads(plan_file.render(plan_inventory(inventory, pool)))
     elif workload is None or gpus is None or pool is not None:
         raise click.UsageError("Give WORKLOAD and --gpus, or -i INVENTORY with an optional --pool.")
     else:
@@ -102,7 +105,7 @@ def _emit(document: dict[str, Any], as_json: bool, out: Path | None, gantt: Path
     if gantt or not as_json:
         from rich.console import Console
 
-        from ..charts.report import headline, plan_report
+        from ..drawing.report import headline, plan_report
 
         plan = Plan.from_json(document)
         if not as_json:

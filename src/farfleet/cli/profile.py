@@ -11,11 +11,11 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput
-from ansible_collections.farfleet.node.plugins.plugin_utils.profiling import sizes_to_try
-from ansible_collections.farfleet.node.plugins.plugin_utils.schemas import require_none
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import require_none
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.profiling import sizes_to_try
 
-from ..charts.labels import some
+from ..drawing.labels import some
 from ..running.narration import Narrator
 from ..running.session import Session
 from ..running.taskfile import read_task_file

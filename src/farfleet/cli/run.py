@@ -10,21 +10,25 @@ from pathlib import Path
 import click
 from rich.console import Console
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError
-from ansible_collections.farfleet.node.plugins.module_utils.mig.model import WHOLE
-from ansible_collections.farfleet.node.plugins.module_utils.runner import report
-from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import Task
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import (
+    GpuPlan,
+    PlannedInstance,
+    Run,
+)
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import report
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.model import WHOLE
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Task
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import require_none
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import OFFLINE
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Options
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.plan import GpuPlan, PlannedInstance, Run
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import misfits, resolve_sizes, times_on
-from ansible_collections.farfleet.node.plugins.plugin_utils.schemas import require_none
 
-from ..charts.gantt import chart_format
-from ..charts.labels import counted, seconds
-from ..charts.progress import planning_progress
-from ..charts.report import plan_report
-from ..charts.tree import instance_tree
+from ..drawing.gantt import chart_format
+from ..drawing.labels import counted, seconds
+from ..drawing.progress import planning_progress
+from ..drawing.report import plan_report
+from ..drawing.tree import instance_tree
 from ..running import views
 from ..running.narration import Narrator
 from ..running.session import Session

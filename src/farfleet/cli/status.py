@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 from rich.console import Console
 
-from ..charts.gantt import chart_format
+from ..drawing.gantt import chart_format
 from ..running import nodes, views
 from . import _batches
 

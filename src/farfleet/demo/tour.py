@@ -13,15 +13,15 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError
-from ansible_collections.farfleet.node.plugins.module_utils.host import write_atomically
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.plan import Plan
-from ansible_collections.farfleet.node.plugins.plugin_utils.pool import stored
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import Plan
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
+from ansible_collections.farfleet.node.plugins.module_utils.core.host import write_atomically
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile import plan_file
 
-from ..charts.report import plan_report
+from ..drawing.cards import SlicePicture
+from ..drawing.report import plan_report
 from ..inventory import ansible_command, node_info
 from ..inventory_plan import plan_inventory
-from ..pictures import SlicePicture
 from .hardware import NODES
 
 EXAMPLE = Path(__file__).parent / "fleet"
@@ -38,8 +38,8 @@ def tour(folder: Path) -> None:
     with chdir(folder), _own_ansible_settings(folder):
         _heading(console, "1. The plan", "farfleet plan -i inventory --out plans/nightly.json")
         plan = plan_inventory(INVENTORY, None)
-        write_atomically(Path("plans/nightly.json"), stored.render(plan).encode())
-        console.print(plan_report(Plan.from_json(plan)))
+        write_atomically(Path("plans/nightly.json"), plan_file.render(plan).encode())
+        console.print(plan_report(Plan.from_json(plan.to_json())))
 
         _heading(console, "2. Converging", "ansible-playbook site.yml")
         changes = _run_site(console)

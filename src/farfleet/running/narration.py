@@ -8,17 +8,17 @@ from datetime import datetime
 
 import click
 
-from ansible_collections.farfleet.node.plugins.module_utils.mig.model import WHOLE
-from ansible_collections.farfleet.node.plugins.module_utils.runner.batch import Batch
-from ansible_collections.farfleet.node.plugins.module_utils.runner.journal import Event
-from ansible_collections.farfleet.node.plugins.module_utils.runner.progress import (
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import Place
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.batch import Batch
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.journal import Event
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.progress import (
     CANCELLED,
     DONE,
     QUEUED,
-    Place,
 )
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.model import WHOLE
 
-from ..charts.labels import seconds
+from ..drawing.labels import seconds
 
 
 class Narrator:

@@ -9,14 +9,14 @@ from typing import Any
 
 import click
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput
-from ansible_collections.farfleet.node.plugins.module_utils.host import Host
-from ansible_collections.farfleet.node.plugins.module_utils.runner import requests
-from ansible_collections.farfleet.node.plugins.module_utils.runner.batch import batches
-from ansible_collections.farfleet.node.plugins.module_utils.steps import Policy
-from ansible_collections.farfleet.node.plugins.plugin_utils.schemas import require_none, suggest
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import requests
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.batch import batches
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
+from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import require_none, suggest
 
-from ..charts.labels import counted, some
+from ..drawing.labels import counted, some
 from ..inventory import run_module
 from .stores import own_store
 

@@ -14,19 +14,29 @@ from types import FrameType
 
 import click
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, Locked, Refused
-from ansible_collections.farfleet.node.plugins.module_utils.host import Host
-from ansible_collections.farfleet.node.plugins.module_utils.mig import nvml, records
-from ansible_collections.farfleet.node.plugins.module_utils.mig.selection import select
-from ansible_collections.farfleet.node.plugins.module_utils.runner import accounts, cores, loan, requests, timings
-from ansible_collections.farfleet.node.plugins.module_utils.runner.batch import Batch, node_key
-from ansible_collections.farfleet.node.plugins.module_utils.runner.loop import Runner
-from ansible_collections.farfleet.node.plugins.module_utils.runner.progress import CANCELLED, Assignment, Settings
-from ansible_collections.farfleet.node.plugins.module_utils.runner.specs import Spec
-from ansible_collections.farfleet.node.plugins.module_utils.steps import Policy
-from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import Task
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import (
+    accounts,
+    cores,
+    loan,
+    requests,
+    timings,
+)
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.batch import Batch, node_key
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.loop import Runner
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.progress import (
+    CANCELLED,
+    Assignment,
+    Settings,
+)
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.specs import Spec
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, Locked, Refused
+from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
+from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu import nvml, records
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.selection import select
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Task
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Delays, PoolGpu
-from ansible_collections.farfleet.node.plugins.plugin_utils.profiling import measured_times, sizes_to_try
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.profiling import measured_times, sizes_to_try
 
 from .narration import Narrator
 from .stores import own_store

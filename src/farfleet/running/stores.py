@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from ansible_collections.farfleet.node.plugins.module_utils.host import Host
-from ansible_collections.farfleet.node.plugins.module_utils.store import STATE_DIR
+from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
+from ansible_collections.farfleet.node.plugins.module_utils.core.store import STATE_DIR
 
 
 def own_store() -> Host:

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput
-from ansible_collections.farfleet.node.plugins.module_utils.runner import accounts
-from ansible_collections.farfleet.node.plugins.module_utils.runner.specs import Spec
-from ansible_collections.farfleet.node.plugins.plugin_utils import schemas
-from ansible_collections.farfleet.node.plugins.plugin_utils.documents import read_text
-from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import Task, read_manifest
-from ansible_collections.farfleet.node.plugins.plugin_utils.pool.workload import spec_of, unrunnable
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import accounts
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.specs import Spec
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.workload import spec_of, unrunnable
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import read_text
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Task, read_manifest
 
 _MANIFEST_SUFFIXES = (".yml", ".yaml", ".json")
 _MANIFEST_KEY = re.compile(r"^version:", re.MULTILINE)

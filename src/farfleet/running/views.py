@@ -11,12 +11,12 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import GpuPlan
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import OFFLINE
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.plan import GpuPlan
 
-from ..charts.gantt import write_gantt
-from ..charts.labels import counted, seconds
-from ..charts.terminal import TerminalChart
+from ..drawing.gantt import write_gantt
+from ..drawing.labels import counted, seconds
+from ..drawing.terminal import TerminalChart
 
 Described = Mapping[str, Any]
 

@@ -15,10 +15,10 @@ from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.util import load_yaml_guess_indent
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import InvalidInput
-from ansible_collections.farfleet.node.plugins.module_utils.host import write_atomically
-from ansible_collections.farfleet.node.plugins.plugin_utils.documents import Document, PlainLoader, read_text
-from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import model_identity, parse_manifest
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.core.host import write_atomically
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Document, PlainLoader, read_text
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import model_identity, parse_manifest
 
 from .taskfile import TaskFile
 

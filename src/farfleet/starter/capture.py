@@ -9,10 +9,10 @@ from typing import Any
 
 import yaml
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError
-from ansible_collections.farfleet.node.plugins.module_utils.mig.records import MIG_OWNER
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns import CONCERNS
-from ansible_collections.farfleet.node.plugins.plugin_utils.declarations import mig
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.records import MIG_OWNER
+from ansible_collections.farfleet.node.plugins.module_utils.registry import CONCERNS
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mig import declaration as mig
 
 from ..audit.report import HostReport, State, audit
 from ..inventory import node_info
@@ -93,7 +93,7 @@ def _cpusets(cpus: Facts) -> dict[str, Any]:
 
 def _withdraw(found: HostReport, declared: dict[str, Any]) -> list[str]:
     """Take out the declarations that a run would act on."""
-    differing = {step["concern"]: step["summary"] for step in found.steps}
+    differing = {concern: step.summary for concern, step in found.steps}
     if found.state in (State.FAILED, State.UNREACHABLE):
         declared.clear()
         return [f"{found.name} was not captured, as the new repository fails on it: {' '.join(found.errors)}"]

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import InvalidInput
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns import CONCERNS
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.registry import CONCERNS
 
 from ..validation.adapter.files import VARIABLE_FOLDERS, Settings
 from ..validation.adapter.inventory import open_inventory

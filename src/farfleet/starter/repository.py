@@ -11,9 +11,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import InvalidInput
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns import CONCERNS
-from ansible_collections.farfleet.node.plugins.plugin_utils.declarations.pull import CREDENTIALS
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.registry import CONCERNS
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.pull.declaration import CREDENTIALS
 
 TEMPLATE = Path(__file__).with_name("template")
 WORKFLOW = ".github/workflows/validate.yml"

@@ -6,19 +6,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.farfleet.node.plugins.plugin_utils import schemas
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns import CONCERNS, Context
-from ansible_collections.farfleet.node.plugins.plugin_utils.documents import (
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.declarations import faults_in
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.options import RESOURCE_PREFIX
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.pods import best_fit
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile import plan_file
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.context import Context
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import (
     VariablesLoader,
     read_document,
     read_documents,
 )
-from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import read_manifest
-from ansible_collections.farfleet.node.plugins.plugin_utils.mlu.declaration import RESOURCE_PREFIX
-from ansible_collections.farfleet.node.plugins.plugin_utils.mlu.pods import best_fit
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import read_manifest
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PoolGpu
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import misfits
-from ansible_collections.farfleet.node.plugins.plugin_utils.pool import stored
 
 from .findings import Findings, Level
 from .hardware import Gpus
@@ -39,7 +40,7 @@ def check_manifest(path: Path, gpus: Gpus | None, findings: Findings) -> None:
 def check_plan(path: Path, findings: Findings) -> None:
     document = read_document(path)
     if "hosts" in document.data:
-        stored.read_plan(path)
+        plan_file.read(path)
         findings.unchecked("whether this plan is current depends on an inventory that names it", path)
     else:
         schemas.require_valid("plan", document)
@@ -54,7 +55,7 @@ def check_mig_parted(path: Path, gpus: Gpus | None, findings: Findings) -> None:
         findings.unchecked("which config has to fit the GPUs is for `farfleet_mig` to say", path)
     context = Context("", lambda _: None, lambda _: path, lambda _: str(path), fitted)
     for choice in [{"config": str(name)} for name in names] or [{}]:
-        for error in CONCERNS["mig"].faults({"mig_parted": {"file": str(path), **choice}}, context):
+        for error in faults_in("mig", {"mig_parted": {"file": str(path), **choice}}, context):
             findings.add(Level.ERROR, error)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInputs
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInputs
 
 HOSTS_NAMED = 3
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import InvalidInput
-from ansible_collections.farfleet.node.plugins.module_utils.mig.catalogue import MODELS
-from ansible_collections.farfleet.node.plugins.module_utils.mig.model import GpuModel
-from ansible_collections.farfleet.node.plugins.plugin_utils import schemas
-from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import model_identity
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.catalogue import MODELS
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.model import GpuModel
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import model_identity
 
 from .values import Value
 

@@ -5,25 +5,21 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput
-from ansible_collections.farfleet.node.plugins.plugin_utils import schemas
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns import (
-    CONCERNS,
-    OTHER_VARIABLES,
-    PREFIX,
-    PULL_MODE,
-    Concern,
-    Context,
-    misspelt_variables,
-)
-from ansible_collections.farfleet.node.plugins.plugin_utils.declarations import mlu
-from ansible_collections.farfleet.node.plugins.plugin_utils.documents import Place
-from ansible_collections.farfleet.node.plugins.plugin_utils.lookup import find_in
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.registry import CONCERNS, PREFIX, Concern
+from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.conversion import converted_variable
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.declarations import faults_in
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu import declaration as mlu
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.context import PULL_MODE, Context
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Place
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.lookup import find_in
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.variables import VARIABLES, misspelt_variables
 
 from . import hardware
 from .adapter.variables import HostVariables
@@ -31,7 +27,7 @@ from .findings import Findings, Level, flatten
 from .values import Value
 
 SCHEDULER = CONCERNS["scheduler"]
-KNOWN_VARIABLES = (*(concern.variable for concern in CONCERNS.values()), *OTHER_VARIABLES, "farfleet_hosts", PULL_MODE)
+KNOWN_VARIABLES = (*VARIABLES, "farfleet_hosts", PULL_MODE)
 
 
 @dataclass
@@ -44,6 +40,11 @@ class CheckedHost:
     known: dict[str, Value] = field(default_factory=dict)
     # The concerns that are declared, but faulty or not wholly known.
     doubtful: set[str] = field(default_factory=set)
+
+    def resolve(self, name: str) -> Value:
+        """Return a variable as a run would read it."""
+        value = self.variables.resolve(name)
+        return replace(value, data=converted_variable(name, value.data))
 
     def variable(self, name: str) -> Any:
         if name == "group_names":
@@ -127,7 +128,7 @@ class HostChecker:
     def _check_allow(self, host: CheckedHost) -> None:
         if host.variables.raw.get("farfleet_allow") is None:
             return
-        value = host.variables.resolve("farfleet_allow")
+        value = host.resolve("farfleet_allow")
         if not value.unknown and value.data is not None:
             self._report(host, schemas.faults("policy", {"allow": value.data}, lambda place: value.locate(place[1:])))
 
@@ -151,7 +152,7 @@ class HostChecker:
                 self.findings.unchecked("only its driver knows one card's profiles", value.locate([]), host.name)
 
     def _read(self, host: CheckedHost, concern: Concern) -> None:
-        value = host.variables.resolve(concern.variable)
+        value = host.resolve(concern.variable)
         faults = value.schema_faults(concern.name) if value.unknown else []
         self._report(host, faults)
         if value.unknown:
@@ -170,7 +171,9 @@ class HostChecker:
         def variable(name: str) -> Any:
             return read.setdefault(name, host.setting(name))
 
-        faults = concern.faults(value.data, Context(host.name, variable, host.find_file, value.locate, host.gpus))
+        faults = faults_in(
+            concern.name, value.data, Context(host.name, variable, host.find_file, value.locate, host.gpus)
+        )
         if not faults:
             verdicts.append(read)
             return

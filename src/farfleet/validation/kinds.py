@@ -8,9 +8,13 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import InvalidInput
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns import CONCERNS
-from ansible_collections.farfleet.node.plugins.plugin_utils.documents import VariablesLoader, read_documents, read_text
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.registry import CONCERNS
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import (
+    VariablesLoader,
+    read_documents,
+    read_text,
+)
 
 DATA_SUFFIXES = (".yml", ".yaml", ".json")
 STARTS_AS_YAML = re.compile(r"(?:[ \t]*+(?:#.*+)?\r?\n)*+(?:---|[\w.-]+:\s)")

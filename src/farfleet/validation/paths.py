@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput
-from ansible_collections.farfleet.node.plugins.plugin_utils.lookup import project_folders
-from ansible_collections.farfleet.node.plugins.plugin_utils.schemas import suggest
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.lookup import project_folders
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import suggest
 
 from . import files, pools
 from .adapter.files import VARIABLE_FOLDERS, Settings

@@ -9,15 +9,23 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput
-from ansible_collections.farfleet.node.plugins.plugin_utils.declarations.reconcile import is_absent
-from ansible_collections.farfleet.node.plugins.plugin_utils.documents import Place, read_document
-from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import Manifest, model_identity, read_manifest
-from ansible_collections.farfleet.node.plugins.plugin_utils.mlu import pools as mlu_pools
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.share import PoolPlan
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu import groups
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile import plan_file
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.declaration import is_absent
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.pools import PoolTerms, form_pools
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.workload import (
+    Workload,
+)
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Place, read_document
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import (
+    Manifest,
+    model_identity,
+    read_manifest,
+)
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PoolGpu
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import misfits
-from ansible_collections.farfleet.node.plugins.plugin_utils.pool import stored
-from ansible_collections.farfleet.node.plugins.plugin_utils.pool.workload import SHARED_OPTIONS, Workload, shared_key
 
 from .adapter.inventory import Inventory
 from .findings import Findings, Level, flatten
@@ -30,29 +38,25 @@ REPLAN = "Run `farfleet plan -i INVENTORY --out FILE`, or site.yml, and commit t
 def check_workloads(hosts: Sequence[CheckedHost], inventory: Inventory | None, findings: Findings) -> None:
     """With no inventory, a pool's other hosts are not known."""
     by_name = {host.name: host for host in hosts}
-    pools: dict[tuple[str | None, str], list[CheckedHost]] = defaultdict(list)
-    for host in hosts:
-        declaration = host.sound("reconcile")
-        if declaration and not is_absent(declaration):
-            pools[declaration.get("pool"), "" if "pool" in declaration else host.name].append(host)
+    terms = [
+        PoolTerms.of(host.name, declaration, plan_file.path_of(declaration, host.find_file, host.folders))
+        for host in hosts
+        if (declaration := host.sound("reconcile")) and not is_absent(declaration)
+    ]
     read = cache(read_manifest)
-    filed: set[object] = set()
-    for (pool, _), members in pools.items():
-        first = members[0]
-        names = inventory.groups[pool] if pool and inventory else [first.name]
-        plan = first.variable(VARIABLE).get("plan")
-        if plan and plan in filed:
-            remedy = "Set `pool` to plan the hosts together, or give each a `plan` of its own."
-            findings.error("two pools keep their plans in this file", remedy, first.locate("reconcile", "plan"))
-            continue
-        filed.add(plan)
-        agree = _agree(members, [by_name[name] for name in names], findings)
-        is_whole = agree and len(members) == len(names) and (inventory.is_complete if inventory else not pool)
+    plan_files: dict[str, str] = {}
+    for pool in form_pools(terms, inventory.groups if inventory else {}):
+        members = [by_name[each.host] for each in pool.terms]
+        others = set(pool.hosts).difference(each.host for each in pool.terms)
+        faults = list(pool.faults({name for name in others if "reconcile" not in by_name[name].doubtful}, plan_files))
+        for fault in faults:
+            findings.error(fault.cause, fault.remedy, by_name[fault.host].locate("reconcile", fault.option), fault.host)
+        is_whole = not faults and not others and (inventory.is_complete if inventory else not pool.first.group)
         try:
             _check_pool(members, is_whole, bool(inventory), read, findings)
         except FarfleetError as error:
-            for fault in flatten([error]):
-                findings.add(Level.ERROR, first.placed(fault, VARIABLE))
+            for each in flatten([error]):
+                findings.add(Level.ERROR, members[0].placed(each, VARIABLE))
 
 
 def check_mlu_pools(hosts: Sequence[CheckedHost], findings: Findings) -> None:
@@ -63,35 +67,9 @@ def check_mlu_pools(hosts: Sequence[CheckedHost], findings: Findings) -> None:
             scheduler = host.variable("farfleet_scheduler") or {}
             cluster = {key: scheduler[key] for key in ("kubeconfig", "context") if key in scheduler}
             nodes = [scheduler.get("node_name", host.name)]
-            members.append(mlu_pools.Member(host.name, {"nodes": nodes, **cluster, **options}))
-    for name, error in mlu_pools.conflicts(mlu_pools.assign(members)).items():
+            members.append(groups.PluginHost(host.name, {"nodes": nodes, **cluster, **options}))
+    for name, error in groups.conflicts(groups.assign(members)).items():
         findings.error(error.cause, error.remedy, by_name[name].locate("mlu"), name)
-
-
-def _agree(members: Sequence[CheckedHost], group: Sequence[CheckedHost], findings: Findings) -> bool:
-    first, agree = members[0], True
-    wanted = first.variable(VARIABLE)
-    for host in group:
-        own = host.sound("reconcile")
-        if "reconcile" in host.doubtful or (own and shared_key(own) == shared_key(wanted)):
-            continue
-        agree = False
-        if own:
-            key = next(key for key in SHARED_OPTIONS if own.get(key) != wanted.get(key))
-            findings.error(
-                f"this differs from what {first.name} asks of pool {wanted['pool']}",
-                "Declare `farfleet_reconcile` once for the group; only the hosts' `devices` and opt-ins may differ.",
-                host.locate("reconcile", key),
-                host.name,
-            )
-        else:
-            findings.error(
-                "some hosts of this group would not take part in the pool",
-                "Declare `farfleet_reconcile` for the whole group, or take those hosts out of it.",
-                first.locate("reconcile", "pool"),
-                host.name,
-            )
-    return agree
 
 
 def _check_pool(
@@ -111,7 +89,7 @@ def _check_pool(
     path = None
     with suppress(InvalidInput):
         path = first.find_file(declaration["plan"]) if "plan" in declaration else None
-    if path and (plan := stored.read_plan(path)):
+    if path and (plan := plan_file.read(path)):
         findings.files.add(path)
         if not (is_whole and is_named):
             findings.unchecked("whether this plan is current depends on hosts that were not checked", path)
@@ -168,21 +146,21 @@ def _claimed_by_mig(host: CheckedHost) -> set[int]:
 
 
 def _staleness(
-    plan: Mapping[str, Any], workload: Workload, members: Sequence[CheckedHost]
+    plan: PoolPlan, workload: Workload, members: Sequence[CheckedHost]
 ) -> Iterator[tuple[Place, str, str | None]]:
     by_name = {host.name: host for host in members}
-    for name in sorted(by_name.keys() ^ plan["hosts"].keys()):
+    for name in sorted(by_name.keys() ^ plan.stamps.keys()):
         yield ["hosts"], "hosts have joined the pool" if name in by_name else "hosts have left the pool", name
-    if by_name.keys() != plan["hosts"].keys():
+    if by_name.keys() != plan.stamps.keys():
         return
     basis = workload.basis(list(by_name))
-    outdated = next((name for name, stamp in plan["hosts"].items() if stamp["basis"] != basis), None)
+    outdated = next((name for name, stamp in plan.stamps.items() if stamp.basis != basis), None)
     if outdated:
         yield ["hosts", outdated, "basis"], "the tasks or the settings have changed", None
         return
     planned: dict[str, dict[int, str]] = defaultdict(dict)
-    for gpu in plan["gpus"]:
-        planned[gpu["node"]][gpu["index"]] = gpu["model"]
+    for gpu in plan.gpus:
+        planned[gpu.node][gpu.index] = gpu.model
     for host in members:
         if cause := _hardware_change(host, planned[host.name]):
             yield ["gpus"], cause, host.name

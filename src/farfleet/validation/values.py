@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError
-from ansible_collections.farfleet.node.plugins.plugin_utils import schemas
-from ansible_collections.farfleet.node.plugins.plugin_utils.documents import Place
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Place
 
 # Options that no offline check of another option depends on.
 INDEPENDENT_KEYS = (

@@ -3,8 +3,8 @@
 import json
 import shlex
 
-from ansible_collections.farfleet.node.plugins.module_utils import bundle
-from ansible_collections.farfleet.node.plugins.module_utils.boot.unit import unit_text
+from ansible_collections.farfleet.node.plugins.module_utils.system.boot_unit import unit_text
+from ansible_collections.farfleet.node.plugins.module_utils.transport import bundle
 from tests.support.guest import NODE_PYTHON
 
 EXPORTER = "[Service]\nExecStart=sleep infinity\n"
@@ -36,7 +36,8 @@ def test_a_container_is_exposed_unless_systemd_knows_of_its_gpu(guest):
         guest.run(f"{run.format('declared', '--device /dev/nvidiactl')}; {run.format('all', '--privileged')}")
         code = f"""if True:
             import json, sys; sys.path.insert(0, {bundle.INSTALLED_AGENT!r})
-            from farfleet_agent import host, systemd
+            from farfleet_agent.core import host
+            from farfleet_agent.system import systemd
             print(json.dumps(systemd.Systemd(host.Host.local(read_only=True)).exposed_containers()))"""
 
         exposed = json.loads(guest.run(shlex.join([NODE_PYTHON, "-c", code])).stdout)

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from ansible_collections.farfleet.node.plugins.module_utils import bundle
+from ansible_collections.farfleet.node.plugins.module_utils.transport import bundle
 from tests.support.batches import eventually
 from tests.support.guest import NODE_PYTHON
 
@@ -37,7 +37,7 @@ def batch_guest(guest):
     yield guest
     _ask(guest, "batch", action="cancel")
     _ask(guest, "reconcile", release="inline")
-    _ask(guest, "container_runtime", engine="docker", state="absent")
+    _ask(guest, "runtime", engine="docker", state="absent")
     guest.run(f"rm -r {FOLDER} /var/log/farfleet")
 
 
@@ -47,7 +47,7 @@ def _ask(guest, request, **options):
         import json, sys
         sys.path.insert(0, {bundle.INSTALLED_AGENT!r})
         from farfleet_agent import agent
-        print(json.dumps(agent.handle({request!r}, {options!r}, agent.Policy(), check_mode=False)))
+        print(json.dumps(agent.handle(agent.Request({request!r}, {options!r}), check_mode=False)))
     """
     result = json.loads(guest.run(shlex.join([NODE_PYTHON, "-c", code])).stdout)
     assert not result.get("failed"), result["msg"]

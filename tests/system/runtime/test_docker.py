@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.farfleet.node.plugins.module_utils.runtime import configuration
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.runtime import configuration
 from farfleet.simulator import engines
 from tests.support.daemons import PrivateDaemon
 from tests.support.runtime import DAEMON_JSON, actions

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from ansible_collections.farfleet.node.plugins.module_utils import agent
-from ansible_collections.farfleet.node.plugins.module_utils.steps import Policy
+from ansible_collections.farfleet.node.plugins.module_utils.core.request import Request
 from tests.support.runtime import actions
 
 QUERIES = {
@@ -45,7 +45,7 @@ def root(built, manager, tmp_path, monkeypatch):
 
 
 def run(**options):
-    return agent.handle("container_runtime", options, Policy(), check_mode=False)
+    return agent.handle(Request("runtime", options), check_mode=False)
 
 
 @pytest.mark.parametrize("manager", ["apt", "dnf"])

@@ -11,8 +11,7 @@ from multiprocessing.util import get_temp_dir
 from pathlib import Path
 from typing import Any
 
-from ...module_utils.errors import FarfleetError, NoPermission, Unsupported
-from ...module_utils.waiting import wait_for as wait_for
+from ...module_utils.core.errors import FarfleetError, NoPermission, Unsupported
 
 FIELD_MANAGER = "farfleet"
 DEFAULT_KUBECONFIG = "~/.kube/config"

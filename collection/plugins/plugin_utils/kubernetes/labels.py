@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...module_utils.converge import Resource
-from ...module_utils.label_syntax import OWN_PREFIX
-from ...module_utils.steps import Disruption, OptIn, Step
+from ...module_utils.concerns.labels.syntax import OWN_PREFIX
+from ...module_utils.core.converge import Resource
+from ...module_utils.core.steps import Disruption, OptIn, Step
 from .client import Api, Object, labels_of
 from .nodes import Record, get_node, is_static, node_path, pod_name, pods_on
 

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from typing import Any
 from urllib.parse import quote
 
-from ...module_utils.errors import FarfleetError, InvalidInput, Unsupported
+from ...module_utils.core.errors import FarfleetError, InvalidInput, Unsupported
 from .client import Api, Object, annotations_of
 
 NODES = "/api/v1/nodes"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ...module_utils.concerns.reconcile.plans.plan import GpuPlan, PlannedInstance, Run
 from .cards import Card
 from .layouts import node_profiles, slots_of_profile, uniform_nodes
-from .plan import GpuPlan, PlannedInstance, Run
 from .problem import Problem, Schedule, Share
 from .timeline import Operation, replay
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...module_utils.mig.model import WHOLE, Placement, Profile
+from ...module_utils.hardware.gpu.model import WHOLE, Placement, Profile
 from .inputs import PoolGpu
 
 Floats = NDArray[np.float64]

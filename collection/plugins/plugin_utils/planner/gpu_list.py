@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import re
 
-from ...module_utils.errors import InvalidInput
-from ...module_utils.mig.catalogue import MODELS
-from ...module_utils.mig.model import GpuModel
-from ..manifest import model_identity
-from ..schemas import suggest
+from ...module_utils.core.errors import InvalidInput
+from ...module_utils.hardware.gpu.catalogue import MODELS
+from ...module_utils.hardware.gpu.model import GpuModel
+from ..inputs.manifest import model_identity
+from ..inputs.schemas import suggest
 from .inputs import MAX_GPUS, PoolGpu
 
 OFFLINE = "offline"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from ...module_utils.mig.model import GpuModel, Placement, Profile
+from ...module_utils.hardware.gpu.model import GpuModel, Placement, Profile
 
 MAX_GPUS = 4096
 MAX_EFFORT = 100

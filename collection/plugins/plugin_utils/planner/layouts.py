@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...module_utils.errors import InvalidInput
-from ..schemas import suggest
+from ...module_utils.core.errors import InvalidInput
+from ..inputs.schemas import suggest
 from .cards import Card, Floats, Menu, full_layouts
 from .problem import Problem
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
-from ...module_utils.errors import InvalidInput
-from ..manifest import Task
-from ..schemas import require_none
+from ...module_utils.concerns.reconcile.plans.plan import Makespans, Plan
+from ...module_utils.core.errors import InvalidInput
+from ..inputs.manifest import Task
+from ..inputs.schemas import require_none
 from .assembly import assemble
 from .cards import build_card
 from .exact import tighten
@@ -17,7 +18,6 @@ from .far import deal, plan_far
 from .inputs import MAX_EFFORT, MAX_GPUS, Options, PoolGpu
 from .layouts import find_units, uniform_nodes
 from .packing import pack
-from .plan import Makespans, Plan
 from .problem import Bounded, Problem, Schedule, Share, build_problem, makespan
 from .relaxation import area_bound, relax
 from .search import Budget, improve

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..manifest import ANY_MODEL, Task
+from ...module_utils.concerns.reconcile.plans.plan import RESOLUTION
+from ..inputs.manifest import ANY_MODEL, Task
 from .cards import Card, Floats, Menu, build_card
 from .inputs import PoolGpu
-from .plan import RESOLUTION
 from .sizes import resolve_sizes, times_on
 from .timeline import Operation, quickest_order
 

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
-from ...module_utils.errors import InvalidInput
-from ...module_utils.mig.catalogue import MODELS
-from ...module_utils.mig.model import WHOLE, GpuModel, Profile
-from ..manifest import ANY_MODEL, Task, model_identity
-from ..schemas import suggest
+from ...module_utils.core.errors import InvalidInput
+from ...module_utils.hardware.gpu.catalogue import MODELS
+from ...module_utils.hardware.gpu.model import WHOLE, GpuModel, Profile
+from ..inputs.manifest import ANY_MODEL, Task, model_identity
+from ..inputs.schemas import suggest
 from .inputs import PoolGpu
 
 _GB_PER_MIB = 2**20 / 1e9

@@ -16,8 +16,8 @@ from ansible.errors import AnsibleError
 from ansible.parsing.dataloader import DataLoader
 from ansible.template import Templar
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import InvalidInput
-from ansible_collections.farfleet.node.plugins.plugin_utils.documents import (
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import (
     Document,
     Place,
     VariablesLoader,

@@ -26,7 +26,7 @@ from ansible.vars.hostvars import HostVars
 from ansible.vars.manager import VariableManager
 
 import ansible_collections
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
 
 from ..findings import Findings, Level
 from ..kinds import Kind, kind_of

@@ -12,13 +12,9 @@ from ansible.errors import AnsibleError, AnsibleUndefinedVariable, AnsibleValueO
 from ansible.parsing.vault import EncryptedString
 from ansible.template import is_trusted_as_template
 
-from ansible_collections.farfleet.node.plugins.module_utils.errors import FarfleetError
-from ansible_collections.farfleet.node.plugins.plugin_utils.documents import (
-    MAX_DEPTH,
-    Place,
-    dotted,
-)
-from ansible_collections.farfleet.node.plugins.plugin_utils.schemas import suggest
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import MAX_DEPTH, Place, dotted
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import suggest
 
 from ..findings import Level
 from ..values import UNKNOWN, Value

@@ -1,0 +1,96 @@
+"""Finds the work that a change of partitions would disturb."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...core.host import Host
+from ...hardware.cpu import cpulist
+from ...hardware.cpu.cgroups import CGROUP_DIR
+from ...hardware.cpu.cpulist import Cpus
+
+MAX_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """A process whose affinity or cpuset confines it, or one of its threads, to `cpus`."""
+
+    label: str
+    cpus: Cpus
+    # The child of the root cgroup that it is in.
+    slice: str
+    # Whether the pin is its own, as taskset makes it, rather than its cgroup's.
+    by_affinity: bool
+
+    def __str__(self) -> str:
+        return f"{self.label} on CPUs {cpulist.render(self.cpus)}"
+
+
+def members(host: Host, slice_name: str) -> tuple[str, ...]:
+    lists = host.path(f"{CGROUP_DIR}/{slice_name}").rglob("cgroup.procs")
+    pids = sorted({int(pid) for path in lists for pid in _read(path).split()})
+    return tuple(_label(host.path(f"/proc/{pid}")) for pid in pids)
+
+
+def pinned(host: Host, everywhere: Cpus) -> tuple[Pinned, ...]:
+    """Return the processes that cannot run `everywhere`."""
+    # Processes inherit this from systemd's CPUAffinity=, and nobody chose it for them.
+    inherited = _affinity(host.path("/proc/1/status"))
+    found = []
+    for process in _processes(host):
+        threads = {_affinity(path) for path in process.glob("task/*/status")} or {_affinity(process / "status")}
+        confined = {cpus for cpus in threads if cpus and cpus != inherited and not cpus >= everywhere}
+        if confined:
+            path = _read(process / "cgroup").strip().partition("::/")[2].split("/")
+            by_affinity = confined != {_granted(host, path)}
+            found.append(Pinned(_label(process), cpulist.union(confined), path[0], by_affinity))
+    return tuple(found)
+
+
+def forgets_affinity(host: Host) -> bool:
+    """Before 6.2, Linux overwrites the affinity of every thread in a cgroup whose effective CPUs change."""
+    release = re.match(r"(\d+)\.(\d+)", host.read("/proc/sys/kernel/osrelease") or "")
+    return release is not None and (int(release[1]), int(release[2])) < (6, 2)
+
+
+def command_line(host: Host, program: str) -> list[str]:
+    """Return the arguments of a running program: none if it does not run."""
+    running = (process for process in _processes(host) if _read(process / "comm").strip() == program)
+    return next((_read(process / "cmdline").split("\0") for process in running), [])
+
+
+def listed(work: Sequence[object]) -> str:
+    more = f" and {len(work) - MAX_NAMED} more" if len(work) > MAX_NAMED else ""
+    return ", ".join(map(str, work[:MAX_NAMED])) + more
+
+
+def _processes(host: Host) -> Iterator[Path]:
+    return iter(sorted(host.path("/proc").glob("[0-9]*"), key=lambda path: int(path.name)))
+
+
+def _affinity(status: Path) -> Cpus:
+    fields = dict(line.partition(":")[::2] for line in _read(status).splitlines())
+    # Kernel threads, many of them bound to one CPU, have no memory of their own.
+    return cpulist.parse(fields.get("Cpus_allowed_list", "")) if "VmSize" in fields else frozenset()
+
+
+def _granted(host: Host, cgroup: Sequence[str]) -> Cpus:
+    """The nearest ancestor with the cpuset controller decides."""
+    folders = (host.path(CGROUP_DIR).joinpath(*cgroup[:depth]) for depth in range(len(cgroup), -1, -1))
+    return cpulist.parse(next(filter(None, (_read(folder / "cpuset.cpus.effective") for folder in folders)), ""))
+
+
+def _label(process: Path) -> str:
+    return f"pid {process.name} ({_read(process / 'comm').strip() or 'unknown'})"
+
+
+def _read(path: Path) -> str:
+    """A process may end at any moment, and its name may be any bytes."""
+    try:
+        return path.read_text("utf-8", "replace")
+    except OSError:
+        return ""

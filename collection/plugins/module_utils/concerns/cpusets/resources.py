@@ -1,0 +1,188 @@
+"""The partitions and their record, as resources of the converge loop."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from ...core.converge import Resource
+from ...core.host import Host
+from ...core.steps import OptIn, Step
+from ...hardware.cpu import records
+from ...hardware.cpu.cpulist import render
+from ...hardware.cpu.partitions import DeclaredPartition, Isolation, Partition, slice_name
+from . import processes, slices
+from .placement import Placement, place
+from .slices import Slice
+from .transition import CLOSE, OPEN, SliceStep, transition
+from .work import Change, Work
+
+
+@dataclass(frozen=True)
+class Observed:
+    slices: Mapping[str, Slice]
+    recorded: Mapping[str, Partition]
+    # Slices that are no longer declared but still hold work. Stopping one would kill that, so it is widened.
+    lingering: tuple[Partition, ...]
+    work: Work
+
+
+class Partitions(Resource[Observed, SliceStep]):
+    """All of farfleet's partitions; or, `at_boot`, just those requested, before there is any work to protect."""
+
+    name = "partitions"
+
+    def __init__(
+        self, host: Host, requests: Sequence[DeclaredPartition], *, ask_kubelet: bool, at_boot: bool = False
+    ) -> None:
+        self._host = host
+        self._requests = requests
+        self._ask_kubelet = ask_kubelet
+        self._at_boot = at_boot
+        if at_boot:
+            self.name = ", ".join(request.label for request in requests)
+
+    @cached_property
+    def placement(self) -> Placement:
+        """Decided once, so that what is verified and recorded is what was planned."""
+        return place(self._host, self._requests, self._own_slices, ask_kubelet=self._ask_kubelet)
+
+    @cached_property
+    def _own_slices(self) -> list[str]:
+        names = {slice_name(request.name) for request in self._requests}
+        if not self._at_boot:
+            names |= slices.names_on_disk(self._host) | {partition.slice for partition in records.load(self._host)}
+        return sorted(names)
+
+    def observe(self) -> Observed:
+        placement = self.placement
+        declared = {partition.slice: partition for partition in placement.partitions}
+        present = {name: each for name, each in self._read_slices().items() if each.exists or name in declared}
+        lingering = tuple(
+            Partition(
+                each.as_partition().name, Isolation.SHARED, placement.system_cpus, placement.topology.memory_nodes
+            )
+            for name, each in present.items()
+            if each.populated and name not in declared
+        )
+        recorded = {partition.slice: partition for partition in records.load(self._host)}
+        changing = [each for name, each in present.items() if not (name in declared and each.matches(declared[name]))]
+        work = Work.read(self._host, changing, placement.topology) if changing and not self._at_boot else Work()
+        return Observed(present, recorded, lingering, work)
+
+    def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[SliceStep]:
+        steps = transition(observed.slices, [*self.placement.partitions, *observed.lingering])
+        outcomes = {step.target: step.partition for step in steps}
+        for position, step in enumerate(steps):
+            # That leaves one step for each slice.
+            if step.action not in (OPEN, CLOSE):
+                new = outcomes[step.target]
+                change = Change(
+                    observed.slices[step.target], new, observed.recorded.get(step.target), new in observed.lingering
+                )
+                harm = " and ".join(observed.work.harm(change))
+                steps[position] = replace(step, needs=(OptIn.DRAIN,) if harm else (), reason=harm)
+        return steps
+
+    def apply(self, step: SliceStep) -> None:
+        self._take(step)
+        # A slice that is being opened or moved may still overlap a neighbour, whose own step comes later.
+        if step.partition in self.placement.partitions and step.partition.keeps_others_out:
+            slices.require_granted(self._host, step.partition)
+
+    def restore(self, observed: Observed) -> None:
+        present = self._read_slices()
+        changed = {name: old for name, old in observed.slices.items() if not old.is_same_as(present[name])}
+        earlier = [old.as_partition() for old in changed.values() if old.cgroup and old.cpus]
+        for step in transition({name: present[name] for name in changed}, earlier):
+            self._take(step)
+        for old in changed.values():
+            slices.put_files(self._host, old.files)
+        for partition in earlier:
+            if changed[partition.slice].is_granted(partition):
+                slices.require_granted(self._host, partition)
+
+    def view(self, observed: Observed, steps: Sequence[SliceStep]) -> Any:
+        if steps:
+            wanted = (*self.placement.partitions, *observed.lingering)
+            states = {each.slice: (each.isolation.kernel_name, each.cpus, each.memory_nodes) for each in wanted}
+        else:
+            running = {name: each.cgroup for name, each in observed.slices.items() if each.cgroup}
+            states = {name: (each.partition, each.cpus, each.memory_nodes) for name, each in running.items()}
+        names = {isolation.kernel_name: isolation.value for isolation in Isolation}
+        return {
+            name: {"isolation": names.get(mode, mode), "cpus": render(cpus), "memory_nodes": render(memory_nodes)}
+            for name, (mode, cpus, memory_nodes) in sorted(states.items())
+        }
+
+    def report(self, observed: Observed, steps: Sequence[SliceStep]) -> dict[str, Any]:
+        placement = self.placement
+        return {
+            "partitions": [
+                {**partition.as_record(), "slice": partition.slice, "usage": _usage(partition.slice)}
+                for partition in placement.partitions
+            ],
+            "system_cpus": render(placement.system_cpus),
+            "kubelet": placement.kubelet,
+        }
+
+    def warnings(self, observed: Observed) -> Sequence[str]:
+        return [
+            *self.placement.warnings,
+            *(
+                f"{each.slice} is no longer a partition. It stays, open to CPUs {render(each.cpus)}, until a run finds"
+                f" it empty; it holds {processes.listed(observed.work.members[each.slice])}."
+                for each in observed.lingering
+            ),
+        ]
+
+    def _take(self, step: SliceStep) -> None:
+        if step.partition:
+            slices.configure(self._host, step.partition)
+        else:
+            slices.remove(self._host, step.target)
+
+    def _read_slices(self) -> dict[str, Slice]:
+        return {name: slices.read_slice(self._host, name) for name in self._own_slices}
+
+
+class Record(Resource[tuple[Partition, ...], Step]):
+    """Follows `Partitions`, so that only what has been verified is ever restored at boot."""
+
+    name = "partitions at boot"
+
+    def __init__(self, host: Host, partitions: Partitions) -> None:
+        self._host = host
+        self._partitions = partitions
+
+    @property
+    def _wanted(self) -> tuple[Partition, ...]:
+        return tuple(sorted(self._partitions.placement.partitions, key=lambda partition: partition.name))
+
+    def observe(self) -> tuple[Partition, ...]:
+        return records.load(self._host)
+
+    def plan(self, observed: tuple[Partition, ...], upstream: Sequence[Step]) -> Sequence[Step]:
+        if observed == self._wanted:
+            return []
+        return [Step(records.RECORD_ACTION, records.STATE.path, "record the partitions that boot restores")]
+
+    def apply(self, step: Step) -> None:
+        records.save(self._host, self._wanted)
+
+    def restore(self, observed: tuple[Partition, ...]) -> None:
+        if records.load(self._host) != observed:
+            records.save(self._host, observed)
+
+    def view(self, observed: tuple[Partition, ...], steps: Sequence[Step]) -> Any:
+        return [partition.as_record() for partition in (self._wanted if steps else observed)]
+
+
+def _usage(name: str) -> dict[str, str]:
+    return {
+        "docker": f"--cgroup-parent={name}",
+        "systemd_run": f"--slice={name}",
+        "unit": f"Slice={name}",
+    }

@@ -1,0 +1,109 @@
+"""Labels as a file for Node Feature Discovery's local source, for a node whose API server is out of reach."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...core.converge import AnyResource, Resource
+from ...core.host import Host
+from ...core.request import Request
+from ...core.steps import Step
+from .derived import Previews, derive
+from .syntax import is_within
+
+FEATURE_FILE = "/etc/kubernetes/node-feature-discovery/features.d/farfleet"
+
+
+@dataclass(frozen=True)
+class Observed:
+    text: str | None
+    derived: Mapping[str, str]
+    omissions: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Write(Step):
+    text: str | None = None
+
+
+@dataclass
+class FeatureFile(Resource[Observed, Write]):
+    host: Host
+    declared: Mapping[str, str]
+    derives: bool
+    # With the API in use, no file is made; but one that is there is kept true, or it would publish stale labels.
+    via_api: bool
+    taints: Sequence[str]
+    previews: Previews
+    # Whether that is the only reason for the file.
+    lacks_kubeconfig: bool
+    name = FEATURE_FILE
+
+    def observe(self) -> Observed:
+        derived, omissions = derive(self.host, self.previews) if self.derives else ({}, [])
+        return Observed(self.host.read(FEATURE_FILE), derived, omissions)
+
+    def plan(self, observed: Observed, upstream: Sequence[Step]) -> list[Write]:
+        text = self._text(observed)
+        if text == observed.text:
+            return []
+        action = "write" if text else "remove"
+        return [Write(action, FEATURE_FILE, f"{action} the labels for Node Feature Discovery", text=text)]
+
+    def apply(self, step: Write) -> None:
+        self._put(step.text)
+
+    def restore(self, observed: Observed) -> None:
+        if self.host.read(FEATURE_FILE) != observed.text:
+            self._put(observed.text)
+
+    def view(self, observed: Observed, steps: Sequence[Write]) -> Any:
+        return ((self._text(observed) if steps else observed.text) or "").splitlines()
+
+    def report(self, observed: Observed, steps: Sequence[Write]) -> dict[str, Any]:
+        return {"via": "api" if self.via_api else "feature_file", "labels": self._labels(observed), "taints": []}
+
+    def warnings(self, observed: Observed) -> list[str]:
+        found = list(observed.omissions)
+        if self.via_api:
+            return found
+        if self.lacks_kubeconfig and self._labels(observed):
+            found.append(
+                "the controller has no kubeconfig, so the labels go to a file that only Node Feature Discovery "
+                "publishes; give `kubeconfig`, or confirm with `via: feature_file`"
+            )
+        if self.taints:
+            found.append(f"a feature file cannot set taints, so {', '.join(self.taints)} needs `via: api`")
+        doubtful = [key for key in self.declared if not _is_published_as_written(key)]
+        if doubtful:
+            found.append(f"Node Feature Discovery renames or drops {', '.join(doubtful)}; use a prefix of your own")
+        return found
+
+    def _labels(self, observed: Observed) -> dict[str, str]:
+        return dict(sorted({**self.declared, **observed.derived}.items()))
+
+    def _text(self, observed: Observed) -> str | None:
+        if self.via_api and observed.text is None:
+            return None
+        # No header: older versions of Node Feature Discovery read a comment as a label.
+        return "".join(f"{key}={value}\n" for key, value in self._labels(observed).items()) or None
+
+    def _put(self, text: str | None) -> None:
+        if text is None:
+            self.host.remove(FEATURE_FILE)
+        else:
+            self.host.write(FEATURE_FILE, text)
+
+
+def resources(request: Request, host: Host) -> list[AnyResource]:
+    options = request.options
+    via_api, previews = options["via"] == "api", request.previews
+    lacks = options.get("lacks_kubeconfig", False)
+    return [FeatureFile(host, options["labels"], options["derive"], via_api, options["taints"], previews, lacks)]
+
+
+def _is_published_as_written(key: str) -> bool:
+    is_its_own = is_within(key, "feature.node.kubernetes.io", "profile.node.kubernetes.io")
+    return "/" in key and (is_its_own or not is_within(key, "kubernetes.io"))

@@ -1,0 +1,108 @@
+"""Labels that say what a node has. They are read from the node, never from its declaration."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from ...core.errors import FarfleetError
+from ...core.host import Host
+from ...core.outcome import Preview
+from ...core.request import Request
+from ...hardware.cpu import facts as cpu_facts
+from ...hardware.gpu import description, nvml
+from ...hardware.gpu import records as gpu_records
+from ..mlu import facts as mlu_facts
+from ..runtime import facts as runtime_facts
+from ..runtime import ledger
+from ..runtime.concern import ENGINES
+from ..runtime.engine import NVIDIA, Service
+from .syntax import OWN_PREFIX, encode, is_key, is_value
+
+# What other concerns would return in the same preview, by concern. It saves asking the hardware again.
+Previews = Mapping[str, Preview]
+NOT_PREVIEWED = Preview()
+
+
+def answer(request: Request, host: Host) -> dict[str, Any]:
+    labels, warnings = derive(host, {})
+    return {"labels": labels, "warnings": warnings}
+
+
+def derive(host: Host, previews: Previews) -> tuple[dict[str, str], list[str]]:
+    """Return the labels, and a warning for each that cannot be one. What cannot be read is an error, not a lack."""
+    facts = {**_mig(host, previews), **_mlu(host, previews), **_runtime(host, previews), **_partitions(host, previews)}
+    labels = {OWN_PREFIX + encode(name): encode(str(value)) for name, value in facts.items() if value is not None}
+    legal = {key: value for key, value in labels.items() if is_key(key) and is_value(value)}
+    return legal, [f"{key}={labels[key]} is no legal label, so it is left out" for key in labels if key not in legal]
+
+
+def _mig(host: Host, previews: Previews) -> dict[str, object]:
+    gpus = previews.get("reconcile", NOT_PREVIEWED).values.get("gpus") or previews.get("mig", NOT_PREVIEWED).values.get(
+        "gpus"
+    )
+    records = gpu_records.load(host)
+    if not gpus:
+        try:
+            gpus = [description.describe(gpu) for gpu in nvml.observe(host).gpus]
+        except nvml.NoDriver:
+            if records:
+                raise
+            return {}
+    capable = [gpu for gpu in gpus if gpu["mig_capable"]]
+    # A running batch repartitions its GPUs from minute to minute.
+    steady = [gpu for gpu in capable if not (gpu["uuid"] in records and records[gpu["uuid"]].held)]
+    counts = Counter(device["name"] for gpu in steady for each in gpu["instances"] for device in each["devices"])
+    enabled = sum(gpu["mig_enabled"] for gpu in capable)
+    return {"mig.gpus": enabled, **{f"mig-{name}": count for name, count in counts.items()}} if capable else {}
+
+
+def _mlu(host: Host, previews: Previews) -> dict[str, object]:
+    found = (
+        previews["mlu"].values if previews.get("mlu", NOT_PREVIEWED).values.get("cards") else mlu_facts.describe(host)
+    )
+    if found.get("error"):
+        raise FarfleetError(f"the MLUs cannot be read, so no label is changed: {found['error']}")
+    if not found["cards"]:
+        return {}
+    return {
+        "mlu.count": len(found["cards"]),
+        **{f"mlu.{key}": found[key] for key in ("model", "family", "mode", "pool")},
+    }
+
+
+def _runtime(host: Host, previews: Previews) -> dict[str, object]:
+    previewed = previews.get("runtime", NOT_PREVIEWED).values
+    # Asking an engine takes a few processes, so those that cannot have the runtime are not asked.
+    likely = {name for name in ENGINES if _may_have_nvidia(host, name)}
+    if previews.get("runtime", NOT_PREVIEWED).steps and "engine" in previewed:
+        likely.add(previewed["engine"])
+    if likely <= {previewed.get("engine")}:
+        engines = dict.fromkeys(likely, previewed)
+    else:
+        engines = {engine["name"]: engine for engine in runtime_facts.describe(host)["engines"]}
+    return {
+        f"runtime.{name}": "default" if engine["default_runtime"] == NVIDIA else "available"
+        for name, engine in engines.items()
+        if name in likely and NVIDIA in engine.get("runtimes", ())
+    }
+
+
+def _may_have_nvidia(host: Host, name: str) -> bool:
+    try:
+        files = ENGINES[name](host, Service()).sources()
+    except FarfleetError:
+        return True
+    return any(NVIDIA in (file.text or "") for file in files) or bool(ledger.state_file(name).load(host))
+
+
+def _partitions(host: Host, previews: Previews) -> dict[str, object]:
+    partitions = previews.get("cpusets", NOT_PREVIEWED).values.get("partitions")
+    if partitions is None:
+        partitions = [each for each in cpu_facts.describe(host)["partitions"] if each["in_effect"]]
+    return {
+        f"{prefix}.{partition['name']}": partition[key]
+        for partition in partitions
+        for prefix, key in (("partition", "isolation"), ("cpus", "cpus"))
+    }

@@ -1,0 +1,108 @@
+"""The entries of `gpus`, and the goal that they set for each of a node's GPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...core.errors import FarfleetError, InvalidInput, InvalidInputs, Unsupported
+from ...hardware.gpu.model import Gpu, GpuModel, Snapshot
+from ...hardware.gpu.selection import Devices, passes, select
+from . import goals
+from .goals import Goal
+
+
+@dataclass(frozen=True)
+class Entry:
+    where: str
+    devices: Devices
+    device_filter: tuple[str, ...]
+    enabled: bool
+    profiles: Mapping[str, int] | None
+    placements: Sequence[str] | None
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any], where: str) -> Entry:
+        given = fields.get("device_filter", [])
+        listed = given if isinstance(given, list) else [given]
+        # YAML reads a bare 0x233010DE as a number.
+        items = (f"0x{item:08X}" if isinstance(item, int) else item for item in listed)
+        return cls(
+            where=fields.get("where", where),
+            devices=fields["devices"],
+            device_filter=tuple(items),
+            enabled=fields.get("enabled", True),
+            profiles=fields.get("profiles"),
+            placements=fields.get("placements"),
+        )
+
+    def goal(self, model: GpuModel) -> Goal:
+        if not self.enabled:
+            return goals.MODE_OFF
+        if (self.profiles or self.placements) and not model.profiles:
+            raise Unsupported(
+                f"the driver lists no profiles for {model.key} while MIG is off, and the catalogue lacks this card",
+                remedy="Converge it once with just `enabled: true`, or upgrade the driver.",
+            )
+        if self.profiles is not None:
+            return goals.of_profiles(model, self.profiles)
+        return goals.MODE_ON if self.placements is None else goals.of_placement_names(model, self.placements)
+
+
+def parse_entries(gpus: Sequence[Mapping[str, Any]]) -> list[Entry]:
+    return [Entry.parse(fields, f"gpus[{position}]") for position, fields in enumerate(gpus)]
+
+
+def assign(entries: Sequence[Entry], snapshot: Snapshot, *, as_mig_parted: bool = False) -> list[tuple[Gpu, Entry]]:
+    """Pair each selected MIG-capable GPU with its entry.
+
+    In a mig-parted file the last entry that matches wins, and an index may be past the node's last GPU.
+    """
+    chosen: dict[str, Entry] = {}
+    for entry in entries:
+        try:
+            selected = select(snapshot, entry.devices, must_exist=not as_mig_parted)
+        except InvalidInput as error:
+            raise located(error, entry.where, error.where) from error
+        for gpu in (gpu for gpu in selected if passes(gpu, entry.device_filter)):
+            if gpu.uuid in chosen and not as_mig_parted:
+                raise claimed_twice(str(gpu), entry.where, chosen[gpu.uuid].where)
+            if gpu.mig_capable:
+                chosen[gpu.uuid] = entry
+            elif entry.enabled and entry.devices != "all":
+                raise without_mig(str(gpu), gpu.model, entry.where)
+    return [(gpu, chosen[gpu.uuid]) for gpu in snapshot.gpus if gpu.uuid in chosen]
+
+
+def goals_for(assigned: Sequence[tuple[Gpu, Entry]]) -> dict[str, Goal]:
+    """Report each faulty entry once for each model."""
+    found: dict[str, Goal] = {}
+    errors: dict[tuple[str, str], FarfleetError] = {}
+    for gpu, entry in assigned:
+        try:
+            found[gpu.uuid] = entry.goal(gpu.model)
+        except FarfleetError as error:
+            errors.setdefault((entry.where, gpu.model.key), located(error, entry.where, str(gpu)))
+    if errors:
+        first, *others = errors.values()
+        raise InvalidInputs([first, *others]) if others else first
+    return found
+
+
+def located(error: FarfleetError, *places: str) -> FarfleetError:
+    return type(error)(error.cause, where=": ".join(filter(None, places)), remedy=error.remedy)
+
+
+def claimed_twice(gpu: str, where: str, other: str) -> InvalidInput:
+    return InvalidInput(
+        f"{gpu} is claimed twice, here and by {other}", where=where, remedy="Leave it in only one of them."
+    )
+
+
+def without_mig(gpu: str, model: GpuModel, where: str) -> InvalidInput:
+    return InvalidInput(
+        f"{gpu} ({model.key}) does not support MIG",
+        where=where,
+        remedy="Leave it out, or use `devices: all`, which skips such cards.",
+    )

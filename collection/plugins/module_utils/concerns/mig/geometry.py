@@ -1,0 +1,258 @@
+"""The resource that converges GPUs: their owner, mode and instances."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ...core.converge import Resource
+from ...core.errors import FarfleetError, RebootRequired, Refused
+from ...core.host import Host
+from ...core.steps import Policy, Step
+from ...hardware.gpu import holders, nvml, records
+from ...hardware.gpu.description import describe
+from ...hardware.gpu.model import Gpu, Process, Snapshot
+from ...hardware.gpu.nvml_writer import DEFAULT_BUSY_TIMEOUT, Writer
+from ...hardware.gpu.records import GpuRecord
+from ...system.systemd import unit_of
+from . import mode
+from .changes import GpuStep, InstanceStep, foresee, instance_steps
+from .goals import Goal
+from .mode import ModePending, ModeStep
+from .ownership import ClaimStep, claim
+from .strategy import require_served
+
+
+@dataclass(frozen=True)
+class GeometrySettings:
+    busy_timeout: float = DEFAULT_BUSY_TIMEOUT
+    pause_services: Sequence[str] = ()
+    mig_strategy: str | None = None
+    # For the strategy: GPUs as an earlier declaration will leave them, and UUIDs that a later one answers for.
+    beside: Sequence[Gpu] = ()
+    left_to_others: Collection[str] = ()
+    warnings: Sequence[str] = ()
+    # Without it, nothing is kept for the next boot, and a GPU is claimed only when it is changed.
+    persist: bool = True
+
+
+@dataclass(frozen=True)
+class Observed:
+    snapshot: Snapshot
+    records: Mapping[str, GpuRecord]
+    display_module: bool
+    competitors: Sequence[str]
+    # Processes of the services that are paused before any change.
+    pausing: frozenset[Process]
+
+
+class Geometry(Resource[Observed, GpuStep]):
+    """`goals` gives, for an observation, what is wanted of each GPU by UUID. Other GPUs are not touched."""
+
+    def __init__(
+        self,
+        host: Host,
+        policy: Policy,
+        goals: Callable[[Observed], Mapping[str, Goal]],
+        settings: GeometrySettings,
+        *,
+        owner: str | None,
+        name: str = "GPUs",
+    ) -> None:
+        self.name = name
+        self._host = host
+        self._policy = policy
+        self._goals = goals
+        self._settings = settings
+        # Who claims the GPUs. Nobody does in putting back a recorded layout.
+        self._owner = owner
+        self._touched: list[str] = []
+        self._staged: dict[str, ModePending] = {}
+        self.latest = Snapshot("", ())
+
+    @cached_property
+    def _writer(self) -> Writer:
+        return Writer(self._host, self._settings.busy_timeout)
+
+    @cached_property
+    def _switch(self) -> mode.Switch:
+        return mode.Switch(self._writer, self._policy)
+
+    def observe(self) -> Observed:
+        self.latest = nvml.observe(self._host)
+        paused = {name for unit in self._settings.pause_services for name in (unit, f"{unit}.service")}
+        processes = [process for gpu in self.latest.gpus for process in gpu.all_processes] if paused else []
+        return Observed(
+            self.latest,
+            records.load(self._host),
+            holders.display_module_loaded(self._host),
+            holders.competing_managers(self._host),
+            frozenset(process for process in processes if unit_of(self._host, process.pid) in paused),
+        )
+
+    def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[GpuStep]:
+        """Claims come first. Modes, which are likeliest to fail, come before any instance that need not go first."""
+        gpus = {gpu.uuid: _without(gpu, observed.pausing) for gpu in observed.snapshot.gpus}
+        work = _work(gpus.values(), observed.records)
+        claims: list[GpuStep] = []
+        clearing: list[GpuStep] = []
+        modes: list[ModeStep] = []
+        shaping: list[GpuStep] = []
+        for uuid, goal in self._goals(observed).items():
+            if uuid not in gpus:
+                raise nvml.GpuLost("this node has no such GPU", where=uuid, remedy="See `nvidia-smi -L` on the node.")
+            gpu = gpus[uuid]
+            claims += claim(gpu, observed.records.get(uuid), self._owner) if self._owner else []
+            if gpu.mig_capable:
+                modes += mode.plan(
+                    gpu, goal.enabled, self._policy, display_module=observed.display_module, node_work=work
+                )
+                (shaping if goal.enabled else clearing).extend(instance_steps(gpu, goal.shapes_on(gpu), self._policy))
+        if not self._settings.persist:
+            recorded = {*observed.records, *(step.uuid for step in (*clearing, *modes, *shaping))}
+            claims = [step for step in claims if step.uuid in recorded]
+        steps = [*claims, *clearing, *modes[:-1], *(replace(last, is_last=True) for last in modes[-1:]), *shaping]
+        self._require_served(observed, steps)
+        return steps
+
+    def _require_served(self, observed: Observed, steps: Sequence[GpuStep]) -> None:
+        settings, own = self._settings, self._goals(observed)
+        foreseen = {gpu.uuid: gpu for gpu in foresee(observed.snapshot.gpus, steps)}
+        foreseen.update((gpu.uuid, gpu) for gpu in settings.beside if gpu.uuid not in own)
+        require_served(
+            (gpu for gpu in foreseen.values() if gpu.uuid not in settings.left_to_others), settings.mig_strategy
+        )
+
+    def guard(self, steps: Sequence[Step]) -> AbstractContextManager[object]:
+        # Without persistence mode, starting NVML takes about a second for each GPU.
+        return self._writer if any(isinstance(step, GpuStep) for step in steps) else nullcontext()
+
+    def apply(self, step: GpuStep) -> None:
+        if step.uuid not in self._touched:
+            self._touched.append(step.uuid)
+        if isinstance(step, ClaimStep):
+            records.update(self._host, {step.uuid: step.record})
+        elif isinstance(step, InstanceStep):
+            step.take(self._writer)
+        elif isinstance(step, ModeStep):
+            pending = self._switch.to(step.uuid, step.enabled)
+            if pending and not step.may_reboot:
+                raise pending
+            if pending:
+                self._staged[step.uuid] = pending
+            if step.is_last and self._staged:
+                raise self._stage_reboot()
+
+    def _stage_reboot(self) -> FarfleetError:
+        stored = records.load(self._host)
+        cause = "; ".join(f"{pending.where}: {pending.cause}" for pending in self._staged.values())
+        work = _work(self._writer.snapshot().gpus, stored)
+        if work:
+            return Refused(f"{cause}. A reboot would end {', '.join(work)}", remedy="Let that work finish first.")
+        # Otherwise the boot unit would switch the mode straight back.
+        records.update(self._host, {uuid: replace(stored[uuid], boot=None) for uuid in self._staged})
+        staged = RebootRequired(cause, remedy="Reboot the node and run again.")
+        # Beneath any other root, Ansible's reboot would strike a container or the machine behind a simulation.
+        staged.details["can_reboot"] = self._host.root == Path("/")
+        return staged
+
+    def restore(self, observed: Observed) -> None:
+        """Do as much as can be done on every GPU. One that is not as it was keeps its record of what was found."""
+        before = {gpu.uuid: gpu for gpu in observed.snapshot.gpus}
+        failures: list[FarfleetError] = []
+        for uuid in self._touched:
+            try:
+                self._restore_gpu(before[uuid])
+                records.update(self._host, {uuid: observed.records.get(uuid)})
+            except FarfleetError as error:
+                failures.append(error)
+        _raise_together(failures)
+
+    def _restore_gpu(self, before: Gpu) -> None:
+        now = self._writer.gpu(before.uuid)
+        if not before.mig_enabled:
+            self._restore_instances(now, before)
+        newly_pending = now.mig_pending != before.mig_enabled == before.mig_pending
+        if now.mig_enabled != before.mig_enabled or newly_pending:
+            pending = self._switch.to(before.uuid, before.mig_enabled)
+            if pending:
+                raise pending
+        if before.mig_enabled:
+            self._restore_instances(self._writer.gpu(before.uuid), before)
+
+    def _restore_instances(self, now: Gpu, before: Gpu) -> None:
+        failures = []
+        for step in instance_steps(now, [instance.shape for instance in before.instances], self._policy):
+            try:
+                step.take(self._writer)
+            except FarfleetError as error:
+                failures.append(error)
+        _raise_together(failures)
+
+    def view(self, observed: Observed, steps: Sequence[GpuStep]) -> Any:
+        owners = _owners(observed, steps)
+        return {
+            str(gpu): {
+                "owner": owners.get(gpu.uuid),
+                "mig": mode.word(gpu.mig_enabled)
+                + ("" if gpu.mig_enabled == gpu.mig_pending else f", {mode.word(gpu.mig_pending)} pending"),
+                "instances": [
+                    name
+                    for instance in gpu.instances
+                    for name in instance.shape.names or [f"{instance.placement} (no device)"]
+                ],
+            }
+            for gpu in foresee(observed.snapshot.gpus, steps)
+            if gpu.uuid in self._goals(observed)
+        }
+
+    def report(self, observed: Observed, steps: Sequence[GpuStep]) -> dict[str, Any]:
+        # A workload must leave these alone, recorded or not.
+        owners = dict.fromkeys(self._goals(observed), self._owner) | _owners(observed, steps)
+        released = () if self._owner else self._goals(observed)
+        return {
+            "gpus": [
+                describe(gpu, None if gpu.uuid in released else owners.get(gpu.uuid))
+                for gpu in foresee(observed.snapshot.gpus, steps)
+            ],
+            "competing_managers": list(observed.competitors),
+        }
+
+    def warnings(self, observed: Observed) -> Sequence[str]:
+        competing = [
+            f"{name} also manages MIG on this node, and will undo layouts that it did not make. Disable it."
+            for name in (observed.competitors if self._owner else ())
+        ]
+        lost = [f"GPU {index} is left out: {reason}." for index, reason in observed.snapshot.lost]
+        reset = [f"{gpu} was reset to change its MIG mode." for gpu in self._switch.reset] if self._touched else []
+        return [*self._settings.warnings, *competing, *lost, *reset]
+
+
+def _owners(observed: Observed, steps: Sequence[GpuStep]) -> dict[str, str]:
+    claimed = {step.uuid: step.record for step in steps if isinstance(step, ClaimStep) and step.record}
+    return {uuid: record.owner for uuid, record in {**observed.records, **claimed}.items()}
+
+
+def _work(gpus: Collection[Gpu], stored: Mapping[str, GpuRecord]) -> list[str]:
+    batches = sorted({f"the batch of {record.owner}" for record in stored.values() if record.held})
+    return [*batches, *(f"{process} on {gpu}" for gpu in gpus for process in gpu.all_processes)]
+
+
+def _without(gpu: Gpu, gone: frozenset[Process]) -> Gpu:
+    def staying(processes: Sequence[Process]) -> tuple[Process, ...]:
+        return tuple(process for process in processes if process not in gone)
+
+    instances = tuple(
+        replace(instance, devices=tuple(replace(each, processes=staying(each.processes)) for each in instance.devices))
+        for instance in gpu.instances
+    )
+    return replace(gpu, instances=instances, processes=staying(gpu.processes))
+
+
+def _raise_together(failures: Sequence[FarfleetError]) -> None:
+    if failures:
+        raise FarfleetError("; ".join(": ".join(filter(None, [error.where, error.cause])) for error in failures))

@@ -1,0 +1,139 @@
+"""Switching MIG on and off, which may take a reset or a reboot. Only the mode read back counts as proof."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ...core.errors import FarfleetError
+from ...core.steps import Disruption, OptIn, Policy
+from ...hardware.gpu import holders
+from ...hardware.gpu.model import Gpu
+from ...hardware.gpu.nvml_writer import Writer
+from .changes import GpuStep
+
+RESET_TIMEOUT = 180.0
+DISPLAY_BLOCKS = (
+    f"the kernel module {holders.DISPLAY_MODULE} is loaded, which blocks the reset (to do without a reboot, run"
+    f" `modprobe -r {holders.DISPLAY_MODULE}`, then farfleet, then `modprobe {holders.DISPLAY_MODULE}`)"
+)
+GUEST_CANNOT_RESET = "the GPU is passed through to a virtual machine, which as a rule needs a reboot to reset it"
+
+
+class ModePending(FarfleetError):
+    kind = "mode_pending"
+
+
+@dataclass(frozen=True)
+class ModeStep(GpuStep):
+    enabled: bool = False
+    # Whether a change that stays pending may wait for a reboot.
+    may_reboot: bool = False
+    # The reboot comes after the last one, so that it serves every GPU.
+    is_last: bool = False
+
+    def outcome(self, gpu: Gpu) -> Gpu:
+        processes = gpu.processes if gpu.mig_enabled == self.enabled else ()
+        return replace(gpu, mig_enabled=self.enabled, mig_pending=self.enabled, processes=processes)
+
+
+def plan(gpu: Gpu, enabled: bool, policy: Policy, *, display_module: bool, node_work: Sequence[str]) -> list[ModeStep]:
+    """`node_work` is what a reboot would end."""
+    if gpu.mig_enabled == gpu.mig_pending == enabled:
+        return []
+    if gpu.mig_enabled == enabled:
+        summary = f"cancel the pending switch of MIG to {word(not enabled)}"
+        return [ModeStep("set_mode", str(gpu), summary, uuid=gpu.uuid, enabled=enabled)]
+    occupants = tuple(map(str, gpu.processes))
+    # Under a scheduler, a switch that could end in a reboot is made on a drained node or does not reboot.
+    drains = bool(policy.scheduler) and gpu.resets_for_mode and policy.allow >= {OptIn.REBOOT, OptIn.DRAIN}
+    step = ModeStep(
+        "set_mode",
+        str(gpu),
+        f"switch MIG {word(enabled)}",
+        Disruption.GPU_RESET if gpu.resets_for_mode else Disruption.NONE,
+        needs=(OptIn.DRAIN,) if occupants or drains else (),
+        occupants=occupants,
+        changes_devices=True,
+        uuid=gpu.uuid,
+        enabled=enabled,
+        may_reboot=OptIn.REBOOT in policy.allow and (drains or not policy.scheduler),
+    )
+    blocked = gpu.resets_for_mode and display_module
+    stuck = gpu.resets_for_mode and gpu.mig_pending == enabled
+    may_only_reset = OptIn.GPU_RESET in policy.allow and OptIn.REBOOT not in policy.allow
+    if blocked or (stuck and gpu.passthrough and not may_only_reset):
+        return [
+            replace(
+                step,
+                action="reboot",
+                summary=f"{step.summary} with a reboot",
+                disruption=Disruption.REBOOT,
+                needs=(OptIn.REBOOT, OptIn.DRAIN) if node_work or policy.scheduler else (OptIn.REBOOT,),
+                reason=DISPLAY_BLOCKS if blocked else f"the change is pending and {GUEST_CANNOT_RESET}",
+                occupants=tuple(node_work),
+                may_reboot=True,
+            )
+        ]
+    if stuck and OptIn.GPU_RESET in policy.allow:
+        summary = f"{step.summary}, resetting this GPU if the change stays pending"
+        return [replace(step, action="reset_gpu", summary=summary, needs=(*step.needs, OptIn.GPU_RESET))]
+    return [step]
+
+
+class Switch:
+    """Takes one run's mode steps, and remembers how they went."""
+
+    def __init__(self, writer: Writer, policy: Policy) -> None:
+        self._writer = writer
+        self._policy = policy
+        self.reset: list[str] = []
+
+    def to(self, uuid: str, enabled: bool) -> ModePending | None:
+        """Switch a GPU, resetting it if need be and allowed. Return the error to raise if that is not enough."""
+        before = self._writer.gpu(uuid)
+        if before.mig_enabled != enabled and before.all_processes:
+            raise FarfleetError(
+                f"it has come into use by {', '.join(map(str, before.all_processes))}, so its mode stays",
+                where=str(before),
+                remedy="Let that work finish and run again.",
+            )
+        gpu, notes = self._writer.set_mode(uuid, enabled), []
+        if gpu.mig_enabled != enabled and OptIn.GPU_RESET in self._policy.allow and not gpu.all_processes:
+            notes.append(self._reset(gpu))
+            gpu = self._writer.gpu(uuid)
+        return None if gpu.mig_enabled == gpu.mig_pending == enabled else self._pending(gpu, enabled, notes)
+
+    def _reset(self, gpu: Gpu) -> str:
+        """Return how it went, for the case that the mode is still pending."""
+        try:
+            with self._writer.closed():
+                self._writer.host.run(["nvidia-smi", "--gpu-reset", "-i", str(gpu.index)], timeout=RESET_TIMEOUT)
+        except FarfleetError as error:
+            return f"resetting this GPU alone failed, and farfleet resets no others ({error.cause})"
+        self.reset.append(str(gpu))
+        return "a reset reported success and did not change the mode"
+
+    def _pending(self, gpu: Gpu, enabled: bool, notes: list[str]) -> ModePending:
+        host = self._writer.host
+        notes = [
+            *notes,
+            *([DISPLAY_BLOCKS] if holders.display_module_loaded(host) else []),
+            *([GUEST_CANNOT_RESET] if gpu.passthrough else []),
+            holders.account(host, gpu),
+        ]
+        missing = [opt_in.value for opt_in in (OptIn.GPU_RESET, OptIn.REBOOT) if opt_in not in self._policy.allow]
+        escalate = (
+            f"add {' or '.join(missing)} to `allow` (`farfleet_allow` for the roles)"
+            if missing
+            else f"drain the node, run `nvidia-smi -i {gpu.index} -mig {int(enabled)}` and reboot"
+        )
+        return ModePending(
+            f"the switch of MIG to {word(enabled)} stays pending: {'; '.join(notes)}",
+            where=str(gpu),
+            remedy=f"Stop what holds the GPU or list it in `pause_services`, or {escalate}.",
+        )
+
+
+def word(enabled: bool) -> str:
+    return "on" if enabled else "off"

@@ -1,0 +1,100 @@
+"""`agent pull`, which the timer starts: runs ansible-pull on the branch's newest commit, and records how it went."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...core.errors import FarfleetError
+from ...core.host import Host
+from .settings import CHECKOUT, HOME, LAST_PULL, SETTINGS, SIGNERS
+
+# The inventory says how a controller reaches this host. The service is on it, and is root.
+LOCAL_VARIABLES = {"ansible_connection": "local", "ansible_become": False}
+LISTING_TIMEOUT = 120.0
+SEE_JOURNAL = "`journalctl -u farfleet-pull` on the node has the details"
+
+
+def main(arguments: Sequence[str]) -> int:
+    host = Host.local(read_only=False)
+    settings = SETTINGS.load(host)
+    if not settings:
+        raise FarfleetError("this node has nothing to pull", remedy="Declare `farfleet_pull` and run site.yml.")
+    host.path(HOME).mkdir(mode=0o700, exist_ok=True)
+    with host.lock(0, f"{HOME}/lock"):
+        record = {"commit": None, "applied": LAST_PULL.load(host).get("applied"), "time": int(time.time())}
+        # This stands if the service is killed, as when it times out.
+        LAST_PULL.save(host, {**record, "error": None, "finished": False})
+        os.environ.update(_environment(host, settings))
+        try:
+            record["commit"] = commit = _newest_commit(host, settings)
+            _pull(host, settings, commit)
+        except FarfleetError as error:
+            LAST_PULL.save(host, {**record, "error": error.cause, "finished": True})
+            raise
+        LAST_PULL.save(host, {**record, "applied": commit, "error": None, "finished": True})
+    return 0
+
+
+def _environment(host: Host, settings: Mapping[str, Any]) -> dict[str, str]:
+    host.write(SIGNERS, "".join(f'* namespaces="git" {key.strip()}\n' for key in settings["signers"]))
+    environment = {
+        "GIT_TERMINAL_PROMPT": "0",
+        "GIT_CONFIG_COUNT": "1",
+        "GIT_CONFIG_KEY_0": "gpg.ssh.allowedSignersFile",
+        "GIT_CONFIG_VALUE_0": str(host.path(SIGNERS)),
+        # Ansible refuses to start in the C locale, which a service may have.
+        "LC_ALL": "C.UTF-8",
+    }
+    if "key_file" in settings:
+        key = str(host.path(settings["key_file"]))
+        environment["GIT_SSH_COMMAND"] = shlex.join(["ssh", "-i", key, "-o", "IdentitiesOnly=yes"])
+    return environment
+
+
+def _newest_commit(host: Host, settings: Mapping[str, Any]) -> str:
+    """Given a name, Git would check out the branch and then verify a tag of that name, if there were one."""
+    reference = f"refs/heads/{settings['branch']}" if "branch" in settings else "HEAD"
+    listing = host.query(["git", "ls-remote", "--", settings["repository"], reference], timeout=LISTING_TIMEOUT)
+    for commit, _, name in (line.partition("\t") for line in listing.stdout.splitlines()):
+        if name == reference:
+            return commit
+    raise FarfleetError(f"{settings['repository']} has no {reference}", remedy="Correct `branch`.")
+
+
+def _pull(host: Host, settings: Mapping[str, Any], commit: str) -> None:
+    checkout = str(host.path(CHECKOUT))
+    command = [
+        settings["program"],
+        f"--url={settings['repository']}",
+        f"--checkout={commit}",
+        f"--directory={checkout}",
+    ]
+    command += ["--full", "--clean", "--diff", f"--limit={settings['host']}", "-e", json.dumps(LOCAL_VARIABLES)]
+    command += ["--verify-commit"] if settings["require_signed"] else []
+    command += [f"--inventory={settings['inventory']}"] if "inventory" in settings else []
+    if "vault_password_file" in settings:
+        command.append(f"--vault-password-file={host.path(settings['vault_password_file'])}")
+    try:
+        # Not in the checkout, whose ansible.cfg may be that of a commit that was rejected.
+        failed = subprocess.run(
+            [*command, settings["playbook"]], cwd=host.path(HOME), stdin=subprocess.DEVNULL
+        ).returncode
+    except OSError as error:
+        raise FarfleetError(f"{settings['program']} cannot be run: {error.strerror}") from error
+    if not failed:
+        return
+
+    def git(*words: str) -> bool:
+        return not host.query(["git", "-C", checkout, *words, commit], check=False).returncode
+
+    if not git("cat-file", "-e"):
+        raise FarfleetError(f"commit {commit:.12} could not be fetched; {SEE_JOURNAL}")
+    if settings["require_signed"] and not git("verify-commit"):
+        raise FarfleetError(f"commit {commit:.12} is not signed with a key that this node accepts")
+    raise FarfleetError(f"the playbook failed at commit {commit:.12}; {SEE_JOURNAL}")

@@ -1,0 +1,11 @@
+"""What a node pulls, and how its last pull went. Users' text is kept here, and never in a unit file."""
+
+from __future__ import annotations
+
+from ...core.store import STATE_DIR, StateFile
+
+HOME = f"{STATE_DIR}/pull"
+CHECKOUT = f"{HOME}/checkout"
+SIGNERS = f"{HOME}/allowed_signers"
+SETTINGS = StateFile("pull", mode=0o600)
+LAST_PULL = StateFile("pull/last")

@@ -1,0 +1,33 @@
+"""What the controller needs to know of a node to plan its pool."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...core.host import Host
+from ...core.request import Request
+from ...hardware.cpu import topology
+from ...hardware.gpu import description, nvml, records, selection
+from . import stored_shares
+
+
+def answer(request: Request, host: Host) -> dict[str, Any]:
+    options = request.options
+    snapshot, owners, stored = nvml.observe(host), records.owners(host), stored_shares.load(host)
+    as_found = [description.describe(gpu, owners.get(gpu.uuid)) for gpu in snapshot.gpus]
+    devices = options.get("devices")
+    chosen = None if devices is None else selection.select(snapshot, devices)
+    batches = {}
+    if "nonce" in options:
+        from .timed import describe_member  # The runner is loaded only where tasks are run or profiled.
+
+        batches = describe_member(request, host, chosen or snapshot.gpus)
+    return {
+        **batches,
+        "changed": not stored,
+        # The GPUs that `farfleet_mig` is about to claim are not free either.
+        "gpus": request.previewed("mig").get("gpus") or as_found,
+        "selected": None if chosen is None else [gpu.uuid for gpu in chosen],
+        "cores": len(topology.read_topology(host).cores) if host.path("/sys/devices/system/cpu").is_dir() else None,
+        "shares": [share.to_json() for share in stored],
+    }

@@ -1,0 +1,178 @@
+"""A plan as a value, and as JSON. Times are seconds from the plan's start."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ....hardware.gpu.model import WHOLE
+
+VERSION = 1
+# Times are rounded to a microsecond, so figures that are closer than this are equal.
+RESOLUTION = 2e-6
+
+
+class Place(NamedTuple):
+    """An instance's memory slices on a GPU, which is named by its UUID."""
+
+    gpu: str
+    profile: str
+    start: int
+    span: int
+
+    @classmethod
+    def of(cls, gpu: Mapping[str, Any], instance: Mapping[str, Any]) -> Place:
+        return cls(gpu["uuid"], instance["profile"], instance["start"], instance["span"])
+
+    def __str__(self) -> str:
+        return f"{self.profile}@{self.start}"
+
+    def overlaps(self, other: Place) -> bool:
+        apart = self.start >= other.start + other.span or other.start >= self.start + self.span
+        return self.gpu == other.gpu and (not apart or WHOLE in (self.profile, other.profile))
+
+
+class Run(NamedTuple):
+    name: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class PlannedInstance:
+    # `whole` for a card that is used without MIG.
+    profile: str
+    # Its first memory slice, and how many it holds.
+    start: int
+    span: int
+    # None where there is nothing to create: it stands already, or is a whole card.
+    create_at: float | None
+    # When its creation ends, or earlier work leaves it. Infinite (null in JSON) where it is busy for good.
+    ready_at: float
+    # When its destruction begins and ends; None where it is left standing.
+    destroy_at: float | None
+    gone_at: float | None
+    tasks: tuple[Run, ...]
+
+    def __str__(self) -> str:
+        return f"{self.profile}@{self.start}"
+
+    @property
+    def slices(self) -> range:
+        return range(self.start, self.start + self.span)
+
+    def to_json(self) -> dict[str, Any]:
+        ready_at = None if math.isinf(self.ready_at) else self.ready_at
+        return {**vars(self), "ready_at": ready_at, "tasks": [run._asdict() for run in self.tasks]}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> PlannedInstance:
+        ready_at = math.inf if fields["ready_at"] is None else fields["ready_at"]
+        runs = tuple(Run(run["name"], run["start"], run["end"]) for run in fields["tasks"])
+        place = fields["profile"], fields["start"], fields["span"]
+        return cls(*place, fields["create_at"], ready_at, fields["destroy_at"], fields["gone_at"], runs)
+
+
+@dataclass(frozen=True)
+class GpuPlan:
+    node: str
+    index: int
+    model: str
+    uuid: str | None
+    # The card's memory slices; 1 for a whole card.
+    slices: int
+    # Those that stand come first, and the others in order of creation.
+    instances: tuple[PlannedInstance, ...]
+
+    @property
+    def idle(self) -> bool:
+        return not any(instance.tasks for instance in self.instances)
+
+    @property
+    def end(self) -> float:
+        return max((run.end for instance in self.instances for run in instance.tasks), default=0.0)
+
+    @property
+    def layout(self) -> tuple[PlannedInstance, ...]:
+        """What stands at the end: in a static plan, the layout to converge to."""
+        return tuple(sorted((each for each in self.instances if each.destroy_at is None), key=lambda each: each.start))
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "idle": self.idle, "instances": [instance.to_json() for instance in self.instances]}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> GpuPlan:
+        instances = tuple(map(PlannedInstance.from_json, fields["instances"]))
+        return cls(fields["node"], fields["index"], fields["model"], fields["uuid"], fields["slices"], instances)
+
+
+class Makespans(NamedTuple):
+    """What each way of planning reaches. None where it has no plan, or was not asked for."""
+
+    timed: float | None = None
+    far: float | None = None
+    static: float | None = None
+    unpartitioned: float | None = None
+
+
+class Figures(NamedTuple):
+    """What a plan says of itself as a whole."""
+
+    static: bool
+    algorithm: str
+    makespan: float
+    lower_bound: float
+    gap: float
+    optimal: bool
+    makespans: Makespans
+
+    def to_json(self) -> dict[str, Any]:
+        return {**self._asdict(), "makespans": self.makespans._asdict()}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Figures:
+        own = {name: fields[name] for name in cls._fields if name != "makespans"}
+        return cls(**own, makespans=Makespans(*map(fields["makespans"].get, Makespans._fields)))
+
+
+@dataclass(frozen=True)
+class Plan:
+    static: bool
+    algorithm: str
+    # No plan of this kind, static or timed, ends sooner.
+    lower_bound: float
+    makespans: Makespans
+    # One for each GPU that the planner was given, in that order.
+    gpus: tuple[GpuPlan, ...]
+
+    @property
+    def makespan(self) -> float:
+        return max((gpu.end for gpu in self.gpus), default=0.0)
+
+    @property
+    def optimal(self) -> bool:
+        return self.makespan - self.lower_bound <= RESOLUTION
+
+    @property
+    def gap(self) -> float:
+        """The most that a better plan could save, as a fraction of the makespan."""
+        return 0.0 if self.optimal else round(1 - self.lower_bound / self.makespan, 6)
+
+    def runs(self) -> Iterator[tuple[GpuPlan, PlannedInstance, Run]]:
+        return ((gpu, instance, run) for gpu in self.gpus for instance in gpu.instances for run in instance.tasks)
+
+    @property
+    def figures(self) -> Figures:
+        return Figures(*(getattr(self, name) for name in Figures._fields))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"version": VERSION, **self.figures.to_json(), "gpus": [gpu.to_json() for gpu in self.gpus]}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Plan:
+        """The inverse of `to_json`. Check what comes from a file against the `plan` schema first."""
+        gpus = tuple(map(GpuPlan.from_json, fields["gpus"]))
+        figures = Figures.from_json(fields)
+        return cls(figures.static, figures.algorithm, figures.lower_bound, figures.makespans, gpus)

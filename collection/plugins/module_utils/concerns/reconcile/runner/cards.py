@@ -1,0 +1,132 @@
+"""The runner's hold on each GPU. Operations run in threads, one at a time for a GPU, so that none delays a task."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from ....core.errors import FarfleetError
+from ....core.host import Host
+from ....core.steps import Policy, Step
+from ....hardware.gpu import names
+from ....hardware.gpu.model import WHOLE, Gpu, InstanceShape, Placement
+from ....hardware.gpu.nvml import InUse
+from ....hardware.gpu.nvml_writer import DEFAULT_BUSY_TIMEOUT, Writer
+from ....system.pause import PausedServices
+from ...mig.mode import Switch
+from ..plans.plan import Place
+from .schedule import CREATE, Operation
+
+FOR_EVER = float("inf")
+# Where there are services to pause, waiting long for them to let go is pointless.
+BRIEF_BUSY_TIMEOUT = 0.5
+
+
+class NodeLock:
+    """The node's lock, held while any of this process's threads changes a GPU."""
+
+    def __init__(self, host: Host) -> None:
+        self._host, self._mutex, self._held, self._holders = host, threading.Lock(), ExitStack(), 0
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        with self._mutex:
+            if not self._holders:
+                self._held.enter_context(self._host.lock(FOR_EVER))
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._mutex:
+                self._holders -= 1
+                if not self._holders:
+                    self._held.close()
+
+
+class Card:
+    """A GPU that is used whole never opens NVML."""
+
+    def __init__(self, host: Host, uuid: str, lock: NodeLock, handles: ExitStack) -> None:
+        self.uuid = uuid
+        # Each instance's device; None where it has no single one, as after a kill halfway through making it.
+        self.standing: dict[Place, str | None] = {}
+        self.operation: Operation | None = None
+        # When each operation has failed, since it last succeeded.
+        self.failures: dict[Operation, list[float]] = {}
+        self.resting_until = 0.0
+        self._host, self._lock, self._handles = host, lock, handles
+        self._opened: tuple[Writer, Gpu] | None = None
+
+    def device(self, place: Place) -> str | None:
+        return self.uuid if place.profile == WHOLE else self.standing.get(place)
+
+    def canonical(self, place: Place) -> Place:
+        """Spell a place as the driver does now: a plan may have been made while MIG was off."""
+        return place if place.profile == WHOLE else self._place(self._placement(place))
+
+    def perform(self, operation: Operation, pause_services: Sequence[str]) -> tuple[float, float]:
+        """Return when it began and ended."""
+        writer, placement = self._open()[0], self._placement(operation.place)
+        writer.busy_timeout = BRIEF_BUSY_TIMEOUT if pause_services else DEFAULT_BUSY_TIMEOUT
+        with self._lock.shared():
+            self._require_mig()
+            began = time.time()
+            try:
+                if operation.action == CREATE:
+                    writer.create_instance(self.uuid, placement)
+                    self._read()
+                else:
+                    self._destroy(writer, placement, pause_services)
+                    self.standing = {place: each for place, each in self.standing.items() if place != operation.place}
+            except FarfleetError:
+                self._read()
+                raise
+            return began, time.time()
+
+    def _require_mig(self) -> None:
+        """A reboot switches it off on some cards, and a node without systemd has no boot unit to see to that."""
+        writer, gpu = self._open()
+        if not gpu.mig_enabled:
+            if pending := Switch(writer, Policy()).to(self.uuid, True):
+                raise pending
+            self._opened = writer, replace(gpu, mig_enabled=True)
+
+    def _destroy(self, writer: Writer, placement: Placement, pause_services: Sequence[str]) -> None:
+        try:
+            writer.destroy_instance(self.uuid, placement)
+        except InUse:
+            if not pause_services:
+                raise
+            paused = PausedServices(self._host, pause_services)
+            steps = paused.plan(paused.observe(), [Step("destroy_instance", self.uuid, "", changes_devices=True)])
+            with paused.guard(steps):
+                writer.destroy_instance(self.uuid, placement)
+
+    def _open(self) -> tuple[Writer, Gpu]:
+        if self._opened is None:
+            writer = Writer(self._host)
+            # Without persistence mode, starting NVML takes about a second for each GPU.
+            self._handles.enter_context(writer)
+            self._opened = writer, writer.gpu(self.uuid)
+            self._note(self._opened[1])
+        return self._opened
+
+    def _read(self) -> None:
+        self._note(self._open()[0].gpu(self.uuid))
+
+    def _note(self, gpu: Gpu) -> None:
+        self.standing = {
+            self._place(each.placement): each.devices[0].uuid
+            if each.shape == InstanceShape.whole(each.placement)
+            else None
+            for each in gpu.instances
+        }
+
+    def _placement(self, place: Place) -> Placement:
+        return names.parse_placement(self._open()[1].model, str(place))[0]
+
+    def _place(self, placement: Placement) -> Place:
+        return Place(self.uuid, placement.profile.name, placement.start, placement.profile.memory_slices)

@@ -1,0 +1,107 @@
+"""The runner as a process of its own, which outlives the connection that started it."""
+
+from __future__ import annotations
+
+import secrets
+import subprocess
+import sys
+from collections.abc import Sequence
+from functools import partial
+
+from ....core.converge import converge
+from ....core.errors import FarfleetError, Locked, from_os_error
+from ....core.host import Host
+from ....core.steps import Policy
+from ....core.waiting import wait_for
+from ....hardware.gpu import records
+from ....system.boot_unit import agent_command
+from ....system.systemd import Systemd
+from ....transport import bundle
+from . import loan, timings
+from .batch import Batch
+from .launch import has_units
+from .loop import Runner, publishing
+
+START_TIMEOUT = 60.0
+UNIT_PREFIX = "farfleet-batch"
+UNIT_PROPERTIES = (
+    "Restart=on-failure",
+    "RestartSec=10",
+    # At boot, tasks need their users, their files and their container engine.
+    "After=farfleet-boot.service docker.service remote-fs.target nss-user-lookup.target network-online.target",
+)
+
+
+def main(arguments: Sequence[str]) -> int:
+    """The workload's name comes in hexadecimal, as systemd would read much into it."""
+    try:
+        run(Batch(Host.local(read_only=False), bytes.fromhex(arguments[0]).decode()))
+    except Locked:
+        return 0
+    except OSError as error:
+        raise from_os_error(error) from error
+    return 0
+
+
+def run(batch: Batch) -> None:
+    """Work until the batch has ended, and give its GPUs up."""
+    holds_gpus = batch.refresh().assignment.settings.detached or loan.is_on_loan(batch)
+    Runner(batch, partial(_release, batch) if holds_gpus else None).run()
+
+
+def _release(batch: Batch) -> None:
+    host, owner = batch.host, records.workload_owner(batch.workload)
+    timings.harvest(batch)
+    try:
+        if loan.is_on_loan(batch):
+            loan.give_back(batch)
+        else:
+            records.set_held(host, owner, records.owners(host), held=False)
+            converge(publishing(batch), Policy(), check_mode=False)
+    except FarfleetError as error:
+        batch.record("problem", text=str(error))
+
+
+def start(batch: Batch, *, wait: bool = True) -> None:
+    """Boot does not `wait`: the runner is ordered after it."""
+    host = batch.host
+    bundle.install(host)
+    with batch.locked():
+        if batch.has_runner:
+            return
+        # Also finds a full disk while there is somebody to tell.
+        batch.record("runner", process=None)
+    command = [*agent_command(host, "runner"), batch.workload.encode().hex()]
+    if has_units(host):
+        options = [f"--unit={UNIT_PREFIX}-{secrets.token_hex(4)}", *(f"--property={each}" for each in UNIT_PROPERTIES)]
+        Systemd(host).run_transient(command, description="Run a farfleet batch", options=options)
+    else:
+        _detach(batch, [sys.executable, "-I", str(host.path(bundle.INSTALLED_AGENT)), *command[3:]])
+    if wait and wait_for(partial(_awaits_runner, batch), START_TIMEOUT, poll=0.02):
+        raise not_running(batch, "did not start")
+
+
+def not_running(batch: Batch, what: str) -> FarfleetError:
+    account = f"`journalctl --unit '{UNIT_PREFIX}-*'`" if has_units(batch.host) else str(batch.folder / "runner.log")
+    return FarfleetError(
+        f"its runner {what}", where=f"workload {batch.workload}", remedy=f"See {account} on the node, and run again."
+    )
+
+
+def _awaits_runner(batch: Batch) -> list[str]:
+    progress = batch.refresh()
+    return [batch.workload] if progress.is_open and progress.runner is None else []
+
+
+def _detach(batch: Batch, command: Sequence[str]) -> None:
+    """The shell exits at once, so the runner is nobody's child."""
+    with (batch.folder / "runner.log").open("ab") as log:
+        subprocess.run(
+            ["/bin/sh", "-c", '"$@" &', "sh", *command],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd="/",
+            start_new_session=True,
+            check=True,
+        )

@@ -1,0 +1,288 @@
+"""One engine's NVIDIA settings, in its files and in the running daemon."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from ...core.converge import Resource
+from ...core.errors import FarfleetError, NotConverged, Refused
+from ...core.host import Host
+from ...core.steps import Disruption, OptIn, Step
+from ...system.systemd import Systemd
+from . import ctk
+from .config_file import ConfigFile, dotted
+from .declaration import Declaration
+from .engine import NVIDIA, Daemon, Engine, Settings
+from .ledger import Draft, Files, Ledger, Purpose, backup_path, changed_paths
+
+# A reload is a signal: the daemon acts on it a little later, or never.
+RELOAD_TIMEOUT = 20.0
+RELOAD_POLL = 0.2
+
+
+@dataclass(frozen=True)
+class Observed:
+    engine: Engine
+    present: Draft
+    wanted: Draft
+    # What the engine makes of the wanted files.
+    settings: Settings
+    shortfalls: tuple[str, ...]
+    # None unless it is running.
+    daemon: Daemon | None
+    # Set while the toolkit is yet to be installed.
+    provisional: bool
+
+    @property
+    def changed_paths(self) -> list[str]:
+        return changed_paths(self.present.files, self.wanted.files)
+
+
+@dataclass(frozen=True)
+class EngineStep(Step):
+    # The last step closes the ledger.
+    last: bool = False
+
+
+class EngineConfiguration(Resource[Observed, EngineStep]):
+    def __init__(self, host: Host, engine_type: type[Engine], declaration: Declaration) -> None:
+        self.name = engine_type.name
+        self.host = host
+        self.engine_type = engine_type
+        self.declaration = declaration
+        self._latest: Observed
+        # What this run has done, for restoring.
+        self._replaced: dict[str, ConfigFile] = {}
+        self._reloaded = False
+        self._restarted = False
+
+    def observe(self) -> Observed:
+        engine = self.engine_type(self.host, self.engine_type.observe_service(self.host))
+        ledger = Ledger.load(self.host, self.name)
+        read = {file.path: file for file in engine.sources()}
+        # A file that is no longer imported may still hold something to take back.
+        unread = {claim.path: engine.read(claim.path) for claim in ledger.claims if claim.path not in read}
+        present = Draft({**unread, **read}, ledger)
+        provisional = self.declaration.present and not self.host.has_program(ctk.PROGRAM)
+        if self.declaration.present:
+            engine.require_supported(read, self.declaration)
+        wanted, settings, shortfalls = self._draft(engine, present, list(read))
+        daemon = engine.ask() if engine.service.running else None
+        self._latest = Observed(engine, present, wanted.following(present), settings, shortfalls, daemon, provisional)
+        return self._latest
+
+    def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[EngineStep]:
+        steps = []
+        if paths := observed.changed_paths:
+            why = f" ({'; '.join(observed.shortfalls)})" if observed.shortfalls else ""
+            summary = f"set the NVIDIA settings{why}" if why else "take back the NVIDIA settings no longer declared"
+            steps.append(EngineStep("configure", ", ".join(paths), summary))
+        if activation := self._activation(observed):
+            steps.append(activation)
+        if not steps and observed.wanted.ledger != observed.present.ledger:
+            steps.append(EngineStep("record", self.name, "forget the NVIDIA settings that are gone"))
+        return [replace(step, last=step is steps[-1]) for step in steps]
+
+    def apply(self, step: EngineStep) -> None:
+        if step.action == "configure":
+            self._configure(daemon_follows=not step.last)
+        elif step.action == "restart":
+            self._restart(self._latest)
+        elif step.action == "reload":
+            self._reload(self._latest, self._latest.wanted.files, self._latest.settings)
+        if step.last:
+            replace(self._latest.wanted.ledger, outdated_start=None).save(self.host, self.name)
+
+    def restore(self, observed: Observed) -> None:
+        engine, ledger = observed.engine, observed.present.ledger
+        self._write(engine, self._replaced)
+        if self._replaced and self._restarted:
+            self._restart(observed)
+        elif self._replaced and self._reloaded:
+            sources = {file.path: file for file in engine.sources()}
+            self._reload(observed, sources, engine.effective(sources))
+        if asdict(Ledger.load(self.host, self.name)) != asdict(ledger):
+            ledger.save(self.host, self.name)
+
+    def view(self, observed: Observed, steps: Sequence[EngineStep]) -> Any:
+        """Only the keys that change are shown: the rest of a file may hold registry passwords."""
+        before, after = observed.present.files, observed.wanted.files
+        shown: dict[str, Any] = {path: {} for path in observed.changed_paths}
+        for claim in (*observed.present.ledger.claims, *observed.wanted.ledger.claims):
+            value = (after if steps else before)[claim.path].get(claim.key)
+            if value is not None and before[claim.path].get(claim.key) != after[claim.path].get(claim.key):
+                shown[claim.path][dotted(claim.key)] = value
+        if self._activation(observed):
+            shown[observed.engine.unit()] = "up to date" if steps else "running with other settings"
+        return shown
+
+    def report(self, observed: Observed, steps: Sequence[EngineStep]) -> dict[str, Any]:
+        if not self.declaration.present:
+            return {}
+        return {
+            "engine": self.name,
+            "running": observed.daemon is not None,
+            "runtimes": sorted(observed.settings.runtimes),
+            "default_runtime": observed.settings.default,
+            "files": sorted({claim.path for claim in observed.wanted.ledger.claims}),
+        }
+
+    def warnings(self, observed: Observed) -> Sequence[str]:
+        engine = observed.engine
+        if not self.declaration.present:
+            kept = NVIDIA in observed.settings.runtimes
+            return [f"{self.name} keeps its nvidia runtime, which farfleet did not add."] if kept else []
+        found = list(engine.warnings(observed.settings, observed.daemon, self.declaration))
+        if not Systemd(self.host).present:
+            found.append(
+                f"{self.name} is configured, but counts as not running, because systemd does not run this node."
+                " If it runs in another way, reload or restart it after a change."
+            )
+        elif observed.daemon is None:
+            found.append(f"{engine.unit()} is not running. It is configured, and uses the settings once it starts.")
+        best = engine.targets(observed.present.files)[0]
+        for path in sorted({claim.path for claim in observed.wanted.ledger.claims} - {best}):
+            found.append(f"{path} overrides {best}, so the NVIDIA settings are kept there.")
+        return found
+
+    def _draft(self, engine: Engine, present: Draft, read: Sequence[str]) -> tuple[Draft, Settings, tuple[str, ...]]:
+        """Take back what is no longer declared, then find a file in which the rest takes effect."""
+
+        def sources(draft: Draft) -> Files:
+            return {path: draft.files[path] for path in read}
+
+        kept = present.keeping_only(_purposes(self.declaration), self.host)
+        settings = engine.effective(sources(kept))
+        if not self.declaration.present:
+            if kept.files != present.files and settings.default == NVIDIA and NVIDIA not in settings.runtimes:
+                raise Refused(
+                    f"the site has made nvidia the default runtime, and {self.name} would not start without it",
+                    where=engine.config_path,
+                    remedy="Choose another default there, and run again.",
+                )
+            return kept, settings, ()
+        shortfalls = remaining = engine.shortfalls(settings, self.declaration)
+        if not shortfalls:
+            return kept, settings, ()
+        for target in engine.targets(sources(kept)):
+            draft = kept.claiming(engine.claims(sources(kept), target, settings, self.declaration))
+            outcome = engine.effective(sources(draft))
+            remaining = engine.shortfalls(outcome, self.declaration)
+            if not remaining:
+                return draft, outcome, tuple(shortfalls)
+        later = read[read.index(engine.targets(sources(kept))[0]) + 1 :]
+        raise NotConverged(
+            f"the settings would have no effect here: even with them, {' and '.join(remaining)}",
+            where=target,
+            remedy=f"Take the conflicting setting out of {' or '.join(later)}."
+            if later
+            else f"This {self.name} ignores that version of the file's format. Migrate the file to a current one.",
+        )
+
+    def _activation(self, observed: Observed) -> EngineStep | None:
+        """Return the step that brings the daemon in line with the wanted files, if it needs one."""
+        service, daemon, ledger = observed.engine.service, observed.daemon, observed.present.ledger
+        if daemon is None:
+            # A killed run may have taken it down.
+            restart = service.state == "failed" and ledger.outdated_start is not None
+        elif daemon.settings is None:
+            restart = bool(observed.changed_paths) or ledger.outdated_start == service.start
+        else:
+            # Docker reloads the switch, but sets CDI up only when it starts.
+            restart = self.declaration.cdi and daemon.settings.cdi is False
+            ours = self.declaration.present or ledger.claims or ledger.outdated_start is not None
+            if not restart and ours and daemon.settings.nvidia_part != observed.settings.nvidia_part:
+                return EngineStep("reload", observed.engine.unit(), f"reload {self.name}", Disruption.SERVICE_RELOAD)
+        if not restart:
+            return None
+        exposed = daemon.exposed_containers if daemon else 0
+        return EngineStep(
+            "restart",
+            observed.engine.unit(),
+            f"restart {self.name}",
+            Disruption.SERVICE_RESTART,
+            needs=(OptIn.RESTART,) if exposed else (),
+            reason=f"it runs {exposed} container{'s' * (exposed > 1)}" if exposed else "",
+        )
+
+    def _configure(self, *, daemon_follows: bool) -> None:
+        observed = self._latest
+        # Earlier steps may have installed the toolkit, and may have taken minutes.
+        if observed.provisional or any(
+            observed.engine.read(path) != file for path, file in observed.present.files.items()
+        ):
+            observed = self.observe()
+        if observed.provisional:
+            raise ctk.missing()
+        present, wanted = observed.present.ledger, observed.wanted.ledger
+        # Saved first, so that a killed run leaves nothing that the next one would take for the site's.
+        Ledger(
+            present.including(wanted.claims).claims,
+            {**present.histories, **wanted.histories},
+            observed.engine.service.start if daemon_follows else None,
+        ).save(self.host, self.name)
+        self._write(observed.engine, {path: observed.wanted.files[path] for path in observed.changed_paths})
+
+    def _write(self, engine: Engine, files: Files) -> None:
+        for path, file in files.items():
+            on_disk = engine.read(path)
+            if on_disk == file:
+                continue
+            if on_disk.text is not None:
+                self.host.write(backup_path(on_disk), on_disk.text, mode=0o600)
+            self._replaced.setdefault(path, on_disk)
+            if file.text is None:
+                self.host.remove(path)
+            else:
+                self.host.write(path, file.text)
+
+    def _restart(self, observed: Observed) -> None:
+        engine, self._restarted = observed.engine, True
+        # A daemon that keeps failing reaches systemd's limit on starts.
+        self.host.run(["systemctl", "reset-failed", "--", engine.unit()], check=False)
+        Systemd(self.host).restart(engine.unit())
+        known = observed.daemon.failures if observed.daemon else ()
+        running = engine.observe_service(self.host).running
+        failures = [part for part in engine.ask().failures if part not in known] if running else ["the service"]
+        if failures:
+            raise FarfleetError(
+                f"after the restart, {' and '.join(failures)} failed",
+                where=engine.unit(),
+                remedy=f"See `journalctl -u {self.name}` on the node.",
+            )
+
+    def _reload(self, observed: Observed, files: Files, settings: Settings) -> None:
+        engine, self._reloaded = observed.engine, True
+        running = engine.ask().settings
+        padding = engine.reload_claims(files, running) if running else ()
+        padded, paths = (
+            Draft(files, Ledger.load(self.host, self.name)).claiming(padding),
+            {each.path for each in padding},
+        )
+        padded.ledger.save(self.host, self.name)
+        self._write(engine, {path: padded.files[path] for path in paths})
+        Systemd(self.host).reload(engine.unit())
+        deadline = time.monotonic() + RELOAD_TIMEOUT
+        while not ((running := engine.ask().settings) and running.nvidia_part == settings.nvidia_part):
+            if time.monotonic() >= deadline:
+                raise NotConverged(
+                    f"{self.name} was reloaded, but keeps running with its earlier settings",
+                    where=engine.unit(),
+                    remedy=f"It rejects something in {engine.config_path}: see `journalctl -u {self.name}`.",
+                )
+            time.sleep(RELOAD_POLL)
+        self._write(engine, {path: files[path] for path in paths})
+
+
+def _purposes(declaration: Declaration) -> set[Purpose]:
+    declared = {
+        Purpose.RUNTIME: declaration.present,
+        Purpose.GROUNDWORK: declaration.present,
+        Purpose.DEFAULT: declaration.default is True,
+        Purpose.NOT_DEFAULT: declaration.default is False,
+        Purpose.CDI: declaration.cdi,
+    }
+    return {purpose for purpose, wanted in declared.items() if wanted}

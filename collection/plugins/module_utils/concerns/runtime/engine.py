@@ -1,0 +1,193 @@
+"""What the container engines have in common."""
+
+from __future__ import annotations
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Any, ClassVar
+
+from ...core.host import Host
+from ...system.systemd import Systemd
+from . import ctk
+from .config_file import ConfigFile, Key, nested
+from .declaration import Declaration
+from .ledger import Claim, Files, Purpose
+
+NVIDIA = "nvidia"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What an engine makes of its files, or what it is running with."""
+
+    # Each runtime's program, where it names one.
+    runtimes: Mapping[str, str]
+    default: str
+    # None where the engine has no such switch.
+    cdi: bool | None = None
+    # By runtime, where the engine sets it for each.
+    cgroup_drivers: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def has_nvidia(self) -> bool:
+        """Any path will do, and so will the toolkit's .cdi and .legacy variants."""
+        return PurePosixPath(self.runtimes.get(NVIDIA, "")).stem == ctk.RUNTIME_PROGRAM
+
+    @property
+    def nvidia_part(self) -> tuple[str | None, bool]:
+        return self.runtimes.get(NVIDIA), self.default == NVIDIA
+
+
+@dataclass(frozen=True)
+class Service:
+    state: str = "inactive"
+    # Differs for each start.
+    start: str = ""
+    command_line: str = ""
+
+    @property
+    def running(self) -> bool:
+        return self.state in ("active", "reloading")
+
+    def has_flag(self, flag: str) -> bool:
+        return re.search(rf" {flag}[= ]", self.command_line) is not None
+
+
+@dataclass(frozen=True)
+class Daemon:
+    """What a running engine tells of itself."""
+
+    # None where it cannot be asked.
+    settings: Settings | None
+    # How many containers a restart would stop, or cut off from their clients.
+    exposed_containers: int
+    # Parts of it that failed to start.
+    failures: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where in one file the settings go."""
+
+    runtimes: Key
+    default: Key
+    # Below a runtime's table.
+    program: Key
+    cdi: Key = ()
+
+
+@dataclass(frozen=True)
+class Engine(ABC):
+    name: ClassVar[str]
+    usual_config: ClassVar[str]
+    config_flag: ClassVar[str]
+    file_type: ClassVar[type[ConfigFile]]
+
+    host: Host
+    service: Service
+
+    @classmethod
+    def unit(cls) -> str:
+        return f"{cls.name}.service"
+
+    @classmethod
+    def observe_service(cls, host: Host) -> Service:
+        """systemd is asked, because asking Docker would start it through its socket."""
+        systemd = Systemd(host)
+        if not systemd.present:
+            return Service()
+        shown = systemd.show(cls.unit(), "ActiveState", "InvocationID", "MainPID", "ExecStart")
+        command_line = shown["ExecStart"]
+        # Only the process shows what the unit's variables expanded to.
+        with suppress(OSError):
+            command_line = os.fsdecode(host.path(f"/proc/{shown['MainPID']}/cmdline").read_bytes()).replace("\0", " ")
+        return Service(shown["ActiveState"], shown["InvocationID"], command_line)
+
+    @property
+    def config_path(self) -> str:
+        given = re.search(rf" (?:{self.config_flag})[= ](/\S+)", self.service.command_line)
+        return given[1] if given else self.usual_config
+
+    def read(self, path: str) -> ConfigFile:
+        return self.file_type(path, self.host.read(path))
+
+    def sources(self) -> list[ConfigFile]:
+        """Return the files that the engine reads, or would, in its order."""
+        return [self.read(self.config_path)]
+
+    def targets(self, files: Files) -> Sequence[str]:
+        """Return the files that could take the settings, the best first."""
+        return [self.config_path]
+
+    @abstractmethod
+    def layout(self, files: Files, target: str) -> Layout: ...
+
+    @abstractmethod
+    def effective(self, files: Files) -> Settings:
+        """Return what the engine would make of `files`, which need not be on disk."""
+
+    @abstractmethod
+    def ask(self) -> Daemon: ...
+
+    def ctk_source(self, files: Files, target: str) -> ConfigFile:
+        """Return what nvidia-ctk is to work on."""
+        return files[target]
+
+    def require_supported(self, files: Files, declaration: Declaration) -> None:  # noqa: B027
+        """Raise if the declaration cannot be met on this node."""
+
+    def shortfalls(self, settings: Settings, declaration: Declaration) -> list[str]:
+        found = []
+        if not settings.has_nvidia:
+            found.append(
+                "the nvidia runtime runs another program"
+                if NVIDIA in settings.runtimes
+                else "the nvidia runtime is missing"
+            )
+        if declaration.default not in (None, settings.default == NVIDIA):
+            found.append(f"the default runtime is {settings.default}")
+        if declaration.cdi and settings.cdi is False:
+            found.append("CDI is off")
+        return found
+
+    def claims(self, files: Files, target: str, settings: Settings, declaration: Declaration) -> Iterable[Claim]:
+        """Yield what to set in `target` to end the shortfalls of `settings`."""
+        layout = self.layout(files, target)
+        runtime = (*layout.runtimes, NVIDIA)
+        if not settings.has_nvidia:
+            table = self.runtime_table(files, target)
+            if files[target].table(runtime):
+                program: Any = table
+                for name in layout.program:
+                    program = program[name]
+                yield Claim(target, (*runtime, *layout.program), program, Purpose.RUNTIME)
+            else:
+                yield Claim(target, runtime, table, Purpose.RUNTIME)
+        if declaration.default and settings.default != NVIDIA:
+            yield Claim(target, layout.default, NVIDIA, Purpose.DEFAULT)
+        if declaration.default is False and settings.default == NVIDIA:
+            yield Claim(target, layout.default, self.plain_runtime(settings), Purpose.NOT_DEFAULT)
+        if declaration.cdi and settings.cdi is False:
+            yield Claim(target, layout.cdi, True, Purpose.CDI)
+
+    def runtime_table(self, files: Files, target: str) -> dict[str, Any]:
+        layout = self.layout(files, target)
+        if self.host.has_program(ctk.PROGRAM):
+            return ctk.runtime_table(self.host, self.name, self.ctk_source(files, target), (*layout.runtimes, NVIDIA))
+        # The toolkit is yet to be installed. This serves the preview; the real table is made afterwards.
+        return dict(nested(layout.program, ctk.RUNTIME_PROGRAM))
+
+    def plain_runtime(self, settings: Settings) -> str:
+        return "runc"
+
+    def reload_claims(self, files: Files, running: Settings) -> Sequence[Claim]:
+        """Return what must stand in the files for the length of a reload."""
+        return ()
+
+    def warnings(self, settings: Settings, daemon: Daemon | None, declaration: Declaration) -> Iterable[str]:
+        return ()

@@ -1,0 +1,157 @@
+"""A scheduler's file, as a resource of the converge loop."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ...core.converge import Resource
+from ...core.errors import InvalidInput
+from ...core.host import Host
+from ...core.steps import OptIn, Step
+from ...hardware.cpu.records import RECORD_ACTION
+from . import record
+from .formats import FORMATS, HEADER, Rendered, Settings, render
+from .offer import Offer
+from .record import Record
+
+RELEASE, ADOPT, WRITE = "release_scheduler_file", "adopt_scheduler_file", "write_scheduler_file"
+# It follows an earlier resource's steps, so its content is not known yet.
+REFRESH = "refresh_scheduler_file"
+
+
+@dataclass(frozen=True)
+class Observed:
+    record: Record | None
+    # The text at the recorded path and at the declared one; None where there is no file.
+    files: Mapping[str, str | None]
+    wanted: Rendered | None
+    # Where a Mesos agent has saved the resources that it must come back with.
+    checkpoint: str | None
+    unfit: str = ""
+
+
+class ConfigFile(Resource[Observed, Step]):
+    """Without `options`, it puts back what was replaced. One that `follows` adds nothing to the module's result."""
+
+    name = "scheduler_config"
+
+    def __init__(
+        self, host: Host, options: Mapping[str, Any] | None, *, follows: bool, foreseen: Sequence[str] = ()
+    ) -> None:
+        self._host = host
+        self._settings = Settings.parse(options) if options else None
+        self._follows = follows
+        # Remembered from the first plan: after the change there is nothing left to warn of.
+        self._warnings: list[str] = []
+        if self._settings:
+            # site.yml shows an unchanged concern's warnings before any change, so repeat what others foresee for it.
+            self._warnings += (each for each in foreseen if each.startswith(f"{self._settings.path} "))
+
+    def observe(self) -> Observed:
+        kept, settings = record.load(self._host), self._settings
+        files = {each.path: self._host.read(each.path) for each in (kept, settings) if each}
+        if settings is None:
+            return Observed(kept, files, None, None)
+        checkpoint = f"{settings.mesos_work_dir}/meta/slaves/latest"
+        has_checkpoint = os.path.lexists(self._host.path(checkpoint))
+        try:
+            return Observed(kept, files, self._render(settings), checkpoint if has_checkpoint else None)
+        except InvalidInput as error:
+            # The recorded `devices` no longer fit the node. Failing here would keep out the run that corrects them.
+            if not self._follows:
+                raise
+            return Observed(kept, files, None, None, unfit=f"{settings.path} is not kept current: {error}")
+
+    def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[Step]:
+        kept, settings, steps = observed.record, self._settings, []
+        if kept and not (settings and settings.path == kept.path):
+            summary = "remove it" if kept.replaced is None else "put back the file that farfleet replaced"
+            steps.append(Step(RELEASE, kept.path, summary))
+        if settings is None or observed.wanted is None:
+            return steps
+        path, text = settings.path, observed.files[settings.path]
+        if kept is None or kept.options != asdict(settings):
+            steps.append(_adoption(settings, takes_over=(kept is None or kept.path != path) and _is_foreign(text)))
+        if any(step.changes_devices or step.action == RECORD_ACTION for step in upstream):
+            steps.append(Step(REFRESH, path, "write it again from what the node then has"))
+            self._note_risk(settings, observed, "may change")
+        elif text != observed.wanted.text:
+            steps.append(Step(WRITE, path, f"write this node's devices for {settings.format.capitalize()}"))
+            self._warnings += observed.wanted.notes
+            # An agent that had no file had no devices, unless it found them by itself, as Mesos does.
+            if _in_effect(text) != _in_effect(observed.wanted.text) and (text or settings.format == "mesos"):
+                self._note_risk(settings, observed, "changes")
+        return steps
+
+    def _note_risk(self, settings: Settings, observed: Observed, verb: str) -> None:
+        if settings.format != "mesos" or observed.checkpoint:
+            risk = FORMATS[settings.format].risk.format(checkpoint=observed.checkpoint)
+            self._warnings.append(f"{settings.path} {verb}. {risk}")
+
+    def apply(self, step: Step) -> None:
+        kept, settings = record.load(self._host), self._settings
+        if step.action == RELEASE and kept:
+            self._put(kept.path, kept.replaced)
+            record.save(self._host, None)
+        elif step.action == ADOPT and settings:
+            text = self._host.read(settings.path)
+            replaced = kept.replaced if kept else text if _is_foreign(text) else None
+            record.save(self._host, Record(asdict(settings), replaced))
+        elif settings:
+            self._put(settings.path, self._render(settings).text)
+
+    def restore(self, observed: Observed) -> None:
+        for path, text in observed.files.items():
+            self._put(path, text)
+        if record.load(self._host) != observed.record:
+            record.save(self._host, observed.record)
+        if self._follows and self._settings and observed.wanted:  # Instances that were remade have new UUIDs.
+            fresh = self._render(self._settings)
+            if fresh != observed.wanted:
+                self._put(self._settings.path, fresh.text)
+
+    def view(self, observed: Observed, steps: Sequence[Step]) -> Any:
+        files = dict(observed.files)
+        for step in steps:
+            if step.action == RELEASE and observed.record:
+                files[step.target] = observed.record.replaced
+            elif step.action == WRITE and observed.wanted:
+                files[step.target] = observed.wanted.text
+            elif step.action == REFRESH:
+                files[step.target] = "(written from what the node then has)"
+        return {path: text.splitlines() for path, text in files.items() if text is not None}
+
+    def report(self, observed: Observed, steps: Sequence[Step]) -> dict[str, Any]:
+        if self._follows or self._settings is None or observed.wanted is None:
+            return {}
+        return {"path": self._settings.path, **observed.wanted.values}
+
+    def warnings(self, observed: Observed) -> Sequence[str]:
+        return [*self._warnings, observed.unfit] if observed.unfit else self._warnings
+
+    def _render(self, settings: Settings) -> Rendered:
+        return render(Offer.read(self._host, settings.devices), settings)
+
+    def _put(self, path: str, text: str | None) -> None:
+        if text is None:
+            self._host.remove(path)
+        elif self._host.read(path) != text:
+            self._host.write(path, text)
+
+
+def _adoption(settings: Settings, *, takes_over: bool) -> Step:
+    if not takes_over:
+        return Step(ADOPT, settings.path, f"keep it current for {settings.format.capitalize()}")
+    reason = "farfleet did not write it (choose another `path` to keep its settings in effect)"
+    return Step(ADOPT, settings.path, "replace it", needs=(OptIn.TAKEOVER,), reason=reason)
+
+
+def _is_foreign(text: str | None) -> bool:
+    return text is not None and not text.startswith(HEADER)
+
+
+def _in_effect(text: str | None) -> list[str]:
+    return [line for line in (text or "").splitlines() if line.strip() and not line.startswith("#")]

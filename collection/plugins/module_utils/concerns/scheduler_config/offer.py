@@ -1,0 +1,115 @@
+"""What a node has to offer a scheduler: MIG devices in place of their parent, and the CPUs that are spoken for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...core.errors import FarfleetError
+from ...core.host import Host
+from ...hardware.cpu import cpulist
+from ...hardware.cpu import facts as cpuset_facts
+from ...hardware.cpu.cpulist import Cpus
+from ...hardware.cpu.topology import cpus_near
+from ...hardware.gpu import description, nvml
+from ...hardware.gpu.catalogue import MODELS
+from ...hardware.gpu.device_files import MIG_MINORS, device_files
+from ...hardware.gpu.model import Gpu, Snapshot
+from ...hardware.gpu.selection import Devices, select
+
+
+@dataclass(frozen=True)
+class Device:
+    """A MIG device, or a GPU with MIG off."""
+
+    uuid: str
+    # The index of the GPU that it is, or is part of.
+    gpu: int
+    is_mig: bool
+    # Such as h100_3g.40gb.
+    type: str
+    files: tuple[str, ...]
+    local_cpus: Cpus
+
+
+@dataclass(frozen=True)
+class Socket:
+    cpus: Cpus
+    cores: int
+
+
+@dataclass(frozen=True)
+class Offer:
+    # Every device of the node, GPU by GPU.
+    devices: tuple[Device, ...]
+    # The indices of the GPUs that the scheduler gets.
+    gpus: frozenset[int]
+    sockets: tuple[Socket, ...]
+    partition_cpus: Cpus
+
+    @property
+    def offered(self) -> list[Device]:
+        return [device for device in self.devices if device.gpu in self.gpus]
+
+    @classmethod
+    def read(cls, host: Host, devices: Devices) -> Offer:
+        snapshot = nvml.observe(host)
+        files = {uuid: paths for gpu in snapshot.gpus for uuid, paths in device_files(host, gpu).items()}
+        near = {gpu.uuid: cpus_near(host, gpu.pci_address) for gpu in snapshot.gpus}
+        return _offer(snapshot, devices, files, near, cpuset_facts.describe(host))
+
+    @classmethod
+    def parse(cls, node_info: Mapping[str, Any], devices: Devices) -> Offer:
+        described = node_info["gpus"]
+        files = {uuid: paths for gpu in described for uuid, paths in gpu["device_files"].items()}
+        near = {gpu["uuid"]: cpulist.parse(gpu["local_cpus"]) for gpu in described}
+        snapshot = Snapshot(node_info["driver_version"], tuple(map(description.parse, described)))
+        return _offer(snapshot, devices, files, near, node_info["cpus"])
+
+
+def _offer(
+    snapshot: Snapshot,
+    devices: Devices,
+    files: Mapping[str, Sequence[str]],
+    near: Mapping[str, Cpus],
+    cpus: Mapping[str, Any],
+) -> Offer:
+    chosen = frozenset(gpu.index for gpu in select(snapshot, devices))
+    found = tuple(
+        Device(uuid, gpu.index, gpu.mig_enabled, kind, tuple(files.get(uuid, ())), near[gpu.uuid])
+        for gpu in snapshot.gpus
+        for uuid, kind in _kinds(gpu)
+    )
+    for device in found:
+        if device.gpu in chosen and not device.files:
+            raise FarfleetError(
+                f"the driver lists no device files for {device.uuid} on GPU {device.gpu}",
+                where=MIG_MINORS,
+                remedy="Run on the node itself, or mount its /proc beneath FARFLEET_ROOT.",
+            )
+    return Offer(
+        devices=found,
+        gpus=chosen,
+        sockets=tuple(Socket(cpulist.parse(socket["cpus"]), socket["cores"]) for socket in cpus["sockets"]),
+        partition_cpus=cpulist.union(cpulist.parse(partition["cpus"]) for partition in cpus["partitions"]),
+    )
+
+
+def _kinds(gpu: Gpu) -> Iterator[tuple[str, str]]:
+    """Yield each device's UUID and type. Jobs ask for a type by name, so it does not follow the driver's spelling."""
+    if not gpu.mig_enabled:
+        yield gpu.uuid, _identifier(gpu.model.key)
+    documented = {profile.enum: profile for profile in MODELS.get(gpu.model.key, gpu.model).profiles}
+    family = re.sub(r"-\d+GB$", "", gpu.model.key)
+    for instance in gpu.instances:
+        profile = documented.get(instance.placement.profile.enum, instance.placement.profile)
+        for device in instance.devices:
+            yield str(device.uuid), _identifier(f"{family} {profile.device_name(device.compute_slices)}")
+
+
+def _identifier(name: str) -> str:
+    # Profiles come in +me and -me variants, which must stay apart.
+    name = name.lower().removeprefix("nvidia ").replace("gb-", "gb no ")
+    return re.sub(r"[^a-z0-9.]+", "_", name).strip("_")

@@ -1,0 +1,174 @@
+"""The one loop: observe, plan, ask, apply, verify, and restore on failure."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from .errors import FarfleetError, NotConverged, RebootRequired, from_os_error
+from .host import Host
+from .outcome import Outcome, Preview
+from .steps import Policy, Step
+
+Observed = TypeVar("Observed")
+OwnStep = TypeVar("OwnStep", bound=Step)
+
+
+class Resource(ABC, Generic[Observed, OwnStep]):
+    """One thing to converge. It is built with its desired state, and does no work until asked."""
+
+    # Heads this resource's part of a diff.
+    name: str
+
+    @abstractmethod
+    def observe(self) -> Observed:
+        """Read the present state, changing nothing."""
+
+    @abstractmethod
+    def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[OwnStep]:
+        """Decide without I/O. `upstream` holds the steps that earlier resources will take first."""
+
+    @abstractmethod
+    def apply(self, step: OwnStep) -> None: ...
+
+    @abstractmethod
+    def restore(self, observed: Observed) -> None:
+        """Bring back what was observed. Also called when this resource took no step, so compare first."""
+
+    @abstractmethod
+    def view(self, observed: Observed, steps: Sequence[OwnStep]) -> Any:
+        """Return plain data for a diff: the state once `steps`, which may be none, are taken."""
+
+    def report(self, observed: Observed, steps: Sequence[OwnStep]) -> dict[str, Any]:
+        """Return the module's values. `steps` are those still to take: none, except in a preview."""
+        return {}
+
+    def warnings(self, observed: Observed) -> Sequence[str]:
+        return ()
+
+    def guard(self, steps: Sequence[Step]) -> AbstractContextManager[object]:
+        """Hold something, such as paused services, around the whole run's steps and any restoring."""
+        return nullcontext()
+
+
+AnyResource = Resource[Any, Any]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How one resource was found, and the steps that it has yet to take."""
+
+    resource: AnyResource
+    observed: Any
+    steps: tuple[Step, ...]
+
+
+def converge(
+    resources: Sequence[AnyResource], policy: Policy, *, check_mode: bool, host: Host | None = None
+) -> dict[str, Any]:
+    """Converge resources in order, all or none, and return a module's result. `host` is the node to lock."""
+    with host.lock(policy.lock_timeout) if host and not check_mode else nullcontext():
+        differences = compare(resources)
+        steps = steps_of(differences)
+        policy.require(steps)
+        verified = _apply(differences) if steps and not check_mode else differences
+        return _outcome(differences, verified).as_result()
+
+
+def preview(resources: Sequence[AnyResource], policy: Policy) -> Preview:
+    """Like check mode, but a refusal is returned beside the steps, so that a report has the whole difference."""
+    differences = compare(resources)
+    outcome = _outcome(differences, differences)
+    return Preview(**vars(outcome), refusal=policy.refusal(outcome.steps))
+
+
+def compare(resources: Sequence[AnyResource]) -> list[Difference]:
+    differences: list[Difference] = []
+    for resource in resources:
+        observed = resource.observe()
+        differences.append(Difference(resource, observed, tuple(resource.plan(observed, steps_of(differences)))))
+    return differences
+
+
+def steps_of(differences: Sequence[Difference]) -> list[Step]:
+    return [step for difference in differences for step in difference.steps]
+
+
+def _outcome(found: Sequence[Difference], latest: Sequence[Difference]) -> Outcome:
+    """`latest` is what was read back after the change or, where none was made, what was `found`."""
+    values: dict[str, Any] = {}
+    warnings: list[str] = []
+    for each in latest:
+        values.update(each.resource.report(each.observed, each.steps))
+        warnings += each.resource.warnings(each.observed)
+    before = {each.resource.name: each.resource.view(each.observed, ()) for each in found if each.steps}
+    after = {each.resource.name: each.resource.view(each.observed, each.steps) for each in found if each.steps}
+    return Outcome(tuple(steps_of(found)), values, tuple(warnings), before, after)
+
+
+def _apply(differences: Sequence[Difference]) -> list[Difference]:
+    completed: list[Step] = []
+    with ExitStack() as guards:
+        for difference in differences:
+            guards.enter_context(difference.resource.guard(steps_of(differences)))
+        try:
+            return [_apply_and_verify(difference, completed) for difference in differences]
+        except RebootRequired as staged:
+            _note_progress(staged, completed)
+            raise
+        except (FarfleetError, OSError) as cause:
+            error = from_os_error(cause) if isinstance(cause, OSError) else cause
+            _note_progress(error, completed)
+            _note_restoring(error, _restore(differences))
+            raise error from cause.__cause__
+        except (Exception, KeyboardInterrupt):
+            _restore(differences)
+            raise
+
+
+def _apply_and_verify(difference: Difference, completed: list[Step]) -> Difference:
+    resource = difference.resource
+    for step in difference.steps:
+        resource.apply(step)
+        completed.append(step)
+    if not completed:
+        return difference
+    observed = resource.observe()
+    remaining = resource.plan(observed, ())
+    if remaining:
+        raise NotConverged(
+            "read back, the node still needs to " + "; ".join(step.summary for step in remaining),
+            where=remaining[0].target,
+            remedy="Check whether another program manages it too.",
+        )
+    return Difference(resource, observed, ())
+
+
+def _restore(differences: Sequence[Difference]) -> list[str]:
+    """Restore from the first resource that had steps onward: later ones may list what it remakes."""
+    first = next(position for position, difference in enumerate(differences) if difference.steps)
+    failures = []
+    for difference in differences[first:]:
+        try:
+            difference.resource.restore(difference.observed)
+        except (FarfleetError, OSError) as error:
+            failures.append(f"{difference.resource.name}: {error}")
+    return failures
+
+
+def _note_progress(error: FarfleetError, completed: Sequence[Step]) -> None:
+    # Even a first step that failed may have done half of its work.
+    error.details.update(changed=True, completed=[step.to_json() for step in completed])
+
+
+def _note_restoring(error: FarfleetError, failures: Sequence[str]) -> None:
+    outcome = (
+        f"Restoring the earlier state failed too ({'; '.join(failures)}); the next run starts from what is there."
+        if failures
+        else "The earlier state was restored."
+    )
+    error.details["restored"] = not failures
+    error.remedy = f"{error.remedy} {outcome}".strip()

@@ -1,0 +1,133 @@
+"""Errors by kind. The kind tells a caller whether trying again can help."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error as a value, to pass around and compare. `str` words it for people."""
+
+    kind: str
+    where: str
+    cause: str
+    remedy: str
+
+    def __str__(self) -> str:
+        located = f"{self.where}: {self.cause}" if self.where else self.cause
+        return f"{located.rstrip('.')}. {self.remedy}" if self.remedy else located
+
+    @property
+    def is_refusal(self) -> bool:
+        return self.kind == Refused.kind
+
+    def on(self, host: str) -> Failure:
+        """Name the host first, where one message tells of several."""
+        return (
+            self
+            if self.where.partition(":")[0] == host
+            else replace(self, where=f"{host}: {self.where}".removesuffix(": "))
+        )
+
+    def as_error(self) -> FarfleetError:
+        error = FarfleetError(self.cause, remedy=self.remedy, where=self.where)
+        error.kind = self.kind
+        return error
+
+    def to_json(self) -> dict[str, str]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, str]) -> Failure:
+        return cls(**fields)
+
+
+class FarfleetError(Exception):
+    """A failure that a user can act on: where it is, what caused it and what to do."""
+
+    kind = "failed"
+
+    def __init__(self, cause: str, *, remedy: str = "", where: str = "") -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.remedy = remedy
+        self.where = where
+        # Extra return values for the failed task.
+        self.details: dict[str, Any] = {}
+
+    def __str__(self) -> str:
+        return str(self.failure)
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(self.kind, self.where, self.cause, self.remedy)
+
+    def as_result(self) -> dict[str, Any]:
+        return {"changed": False, **self.details, "failed": True, "msg": str(self), "error": self.failure.to_json()}
+
+
+class InvalidInput(FarfleetError):
+    """The declaration is wrong, or wrong for this hardware."""
+
+    kind = "invalid_input"
+
+
+class InvalidInputs(InvalidInput):
+    """Several faults found in one pass, one to a line."""
+
+    def __init__(self, errors: Sequence[FarfleetError]) -> None:
+        super().__init__("\n".join(map(str, errors)))
+        self.errors = tuple(errors)
+
+
+class Unsupported(FarfleetError):
+    """The node lacks a driver, a program or a feature."""
+
+    kind = "unsupported"
+
+
+class NoPermission(FarfleetError):
+    kind = "no_permission"
+
+
+class Refused(FarfleetError):
+    """The change would harm work, or needs an opt-in that was not given."""
+
+    kind = "refused"
+
+
+class Locked(FarfleetError):
+    """Another run is changing this node."""
+
+    kind = "locked"
+
+
+class RebootRequired(FarfleetError):
+    """The change is staged and takes effect at the next boot, so it is not rolled back."""
+
+    kind = "reboot_required"
+
+
+class NotConverged(FarfleetError):
+    """Every step reported success, yet the node still differs."""
+
+    kind = "not_converged"
+
+
+def from_os_error(error: OSError) -> FarfleetError:
+    cause, where = error.strerror or str(error), str(error.filename or "")
+    if isinstance(error, PermissionError):
+        return NoPermission(cause, where=where, remedy="Run as root, for example with `become: true`.")
+    return FarfleetError(cause, where=where, remedy="Put that right and run again.")
+
+
+def failure_in(result: Mapping[str, Any]) -> Failure | None:
+    """Return why a module failed, also where it crashed or did not start."""
+    if not result.get("failed"):
+        return None
+    if "error" in result:
+        return Failure.from_json(result["error"])
+    return FarfleetError(" ".join(str(result.get(key, "")) for key in ("msg", "module_stderr")).strip()).failure

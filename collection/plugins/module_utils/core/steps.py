@@ -1,0 +1,129 @@
+"""What a change consists of, what it disturbs, and who may allow that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any
+
+from .errors import Failure, Refused
+
+DEFAULT_LOCK_TIMEOUT = 30.0
+
+
+class Disruption(str, Enum):
+    NONE = "none"
+    SERVICE_RELOAD = "service_reload"
+    INSTANCE_LOSS = "instance_loss"
+    DAEMON_RELOAD = "daemon_reload"
+    SERVICE_RESTART = "service_restart"
+    GPU_RESET = "gpu_reset"
+    REBOOT = "reboot"
+
+
+class OptIn(str, Enum):
+    DRAIN = "drain"
+    RESTART = "restart"
+    DAEMON_RELOAD = "daemon_reload"
+    GPU_RESET = "gpu_reset"
+    REBOOT = "reboot"
+    TAKEOVER = "takeover"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One change. Resources subclass it to carry what they need to apply it."""
+
+    action: str
+    target: str
+    summary: str
+    disruption: Disruption = Disruption.NONE
+    needs: tuple[OptIn, ...] = ()
+    # Why the step needs its opt-ins, as a clause: "it belongs to workload nightly".
+    reason: str = ""
+    # Work that must be gone before the step can run, whatever is allowed: "pid 4242 (python)".
+    occupants: tuple[str, ...] = ()
+    # Set where the node's GPU devices differ afterwards, so that whatever lists them is refreshed.
+    changes_devices: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "action": self.action,
+            "target": self.target,
+            "summary": self.summary,
+            "disruption": self.disruption.value,
+            "needs": [opt_in.value for opt_in in self.needs],
+            "occupants": list(self.occupants),
+            "changes_devices": self.changes_devices,
+        }
+
+    @staticmethod
+    def from_json(fields: Mapping[str, Any]) -> Step:
+        return Step(
+            fields["action"],
+            fields["target"],
+            fields["summary"],
+            Disruption(fields["disruption"]),
+            tuple(map(OptIn, fields["needs"])),
+            occupants=tuple(fields["occupants"]),
+            changes_devices=fields["changes_devices"],
+        )
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What the operator has said about disturbing this node."""
+
+    allow: frozenset[OptIn] = frozenset()
+    # The declared scheduler's name. Its jobs may hold a slice without a process on it.
+    scheduler: str | None = None
+    # Set for the preview that precedes a drain, which will take the occupants away.
+    drain_follows: bool = False
+    lock_timeout: float = DEFAULT_LOCK_TIMEOUT
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> Policy:
+        return cls(
+            allow=frozenset(map(OptIn, options.get("allow", ()))),
+            scheduler=options.get("scheduler"),
+            drain_follows=options.get("drain_follows", False),
+            lock_timeout=options.get("lock_timeout", DEFAULT_LOCK_TIMEOUT),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "allow": sorted(opt_in.value for opt_in in self.allow)}
+
+    def require(self, steps: Sequence[Step]) -> None:
+        if refusal := self.refusal(steps):
+            stopped = before_any_change(refusal)
+            error = Refused(stopped.cause, remedy=stopped.remedy)
+            error.details["steps"] = [step.to_json() for step in steps]
+            raise error
+
+    def refusal(self, steps: Sequence[Step]) -> Failure | None:
+        """Name all that is in the way, unless every step may run."""
+        missing = sorted({opt_in.value for step in steps for opt_in in step.needs if opt_in not in self.allow})
+        drained = self.drain_follows and OptIn.DRAIN in self.allow
+        obstacles = [
+            _obstacle(step) for step in steps if (step.occupants and not drained) or not self.allow >= set(step.needs)
+        ]
+        if not obstacles:
+            return None
+        remedies = []
+        if any(step.occupants for step in steps) and not drained:
+            how = "have site.yml" if self.scheduler else "declare `farfleet_scheduler` so that site.yml can"
+            remedies.append(f"Let that work finish, or {how} drain it.")
+        if missing:
+            remedies.append(f"To opt in, add {', '.join(missing)} to `allow` (`farfleet_allow` for the roles).")
+        return Refused("; ".join(obstacles), remedy=" ".join(remedies)).failure
+
+
+def before_any_change(refusal: Failure) -> Failure:
+    """Return a refusal as it is shown when it stops a run."""
+    return replace(refusal, remedy=f"{refusal.remedy} Nothing was changed.")
+
+
+def _obstacle(step: Step) -> str:
+    why = f"it is in use by {', '.join(step.occupants)}" if step.occupants else step.reason
+    return f"{step.target}: refusing to {step.summary}" + (f", because {why}" if why else "")

@@ -1,0 +1,192 @@
+"""Changes GPUs through NVML, one instance or mode at a time. Instances are addressed by their placement."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import byref
+from functools import partial
+from typing import Any
+
+import pynvml
+
+from ...core.errors import FarfleetError, Unsupported
+from ...core.host import Host
+from . import holders
+from .model import Gpu, Instance, MigDevice, Placement
+from .nvml import (
+    InUse,
+    Reader,
+    code_of,
+    device_handles,
+    device_profiles,
+    instance_handles,
+    instance_profile,
+    read,
+    typed_errors,
+)
+
+DEFAULT_BUSY_TIMEOUT = 10.0
+FIRST_PAUSE = 0.05
+LONGEST_PAUSE = 1.0
+
+
+class Writer(Reader):
+    """It cannot be made for a read-only host. `busy_timeout` bounds the wait for each passing IN_USE."""
+
+    def __init__(self, host: Host, busy_timeout: float = DEFAULT_BUSY_TIMEOUT) -> None:
+        host.require_writable()
+        super().__init__(host)
+        self.busy_timeout = busy_timeout
+
+    def set_mode(self, uuid: str, enabled: bool) -> Gpu:
+        """Ask for a mode, and return the GPU as read back: the change may still be pending."""
+        with self:
+            for _ in self._attempts():
+                with self._changing(uuid, f"switch MIG {'on' if enabled else 'off'}") as handle:
+                    activation = _unless_in_use(partial(pynvml.nvmlDeviceSetMigMode, handle, int(enabled)))
+                if activation != pynvml.NVML_ERROR_IN_USE:
+                    break
+            return self.gpu(uuid)
+
+    def create_instance(self, uuid: str, placement: Placement, sizes: Sequence[int] | None = None) -> None:
+        """Make a GPU instance with devices of these `sizes`; by default, with one that fills it."""
+        with self._changing(uuid, f"create {placement}") as handle:
+            place = pynvml.c_nvmlGpuInstancePlacement_t(placement.start, placement.profile.memory_slices)
+            made = pynvml.nvmlDeviceCreateGpuInstanceWithPlacement(handle, _profile_id(handle, placement), byref(place))
+            for size in (placement.profile.compute_slices,) if sizes is None else sizes:
+                _create_device(made, placement, size)
+
+    def create_device(self, uuid: str, placement: Placement, size: int) -> None:
+        with self._changing(uuid, f"create a device in {placement}") as handle:
+            _create_device(_instance_handle(handle, placement), placement, size)
+
+    def destroy_instance(self, uuid: str, placement: Placement) -> None:
+        """Destroy a GPU instance and its devices, unless a process uses any of them."""
+        with self:
+            standing = self.instance(uuid, placement).devices
+            self._destroy_devices(uuid, placement, standing, standing)
+            self._destroy(uuid, placement, (), pynvml.nvmlGpuInstanceDestroy)
+
+    def destroy_device(self, uuid: str, placement: Placement, device: MigDevice) -> None:
+        with self:
+            standing = self.instance(uuid, placement).devices
+            self._destroy_devices(uuid, placement, standing, [each for each in standing if each.id == device.id])
+
+    def instance(self, uuid: str, placement: Placement) -> Instance:
+        """Read one instance afresh, as for its device's UUID."""
+        for instance in self.gpu(uuid).instances:
+            if instance.placement.identity == placement.identity:
+                return instance
+        raise _vanished(placement)
+
+    @contextmanager
+    def closed(self) -> Iterator[None]:
+        """Let go of the driver for a while, as a reset demands."""
+        depth = self._depth
+        for _ in range(depth):
+            self.__exit__()
+        try:
+            yield
+        finally:
+            for _ in range(depth):
+                self.__enter__()
+
+    def _destroy_devices(
+        self, uuid: str, placement: Placement, standing: Sequence[MigDevice], devices: Sequence[MigDevice]
+    ) -> None:
+        self._require_idle(uuid, placement, devices)
+        ids = [each.id for each in standing if each.id is not None]
+        for device in devices:
+            self._destroy(uuid, placement, devices, partial(_destroy_device, placement, device, ids))
+            ids = [each for each in ids if each != device.id]
+
+    def _destroy(
+        self, uuid: str, placement: Placement, devices: Sequence[MigDevice], destroy: Callable[[Any], object]
+    ) -> None:
+        doomed = {device.id for device in devices}
+        for _ in self._attempts():
+            with self._changing(uuid, f"destroy {placement}") as handle:
+                if _unless_in_use(partial(destroy, _instance_handle(handle, placement))) != pynvml.NVML_ERROR_IN_USE:
+                    return
+            # Waiting is for monitoring tools. A job that has just started keeps its instance.
+            standing = self.instance(uuid, placement).devices
+            self._require_idle(uuid, placement, [device for device in standing if device.id in doomed])
+        gpu = self.gpu(uuid)
+        raise InUse(
+            f"{placement} was still in use after {self.busy_timeout:g} s, with no process listed on it; "
+            + holders.account(self.host, gpu),
+            where=str(gpu),
+            remedy="List monitoring services such as nvidia-dcgm in `pause_services`, or raise `busy_timeout`.",
+        )
+
+    def _require_idle(self, uuid: str, placement: Placement, devices: Sequence[MigDevice]) -> None:
+        processes = [str(process) for device in devices for process in device.processes]
+        if processes:
+            raise InUse(
+                f"{placement} has come into use by {', '.join(processes)}, so it stays",
+                where=f"GPU {self.index_of(uuid)}",
+                remedy="Let that work finish and run again.",
+            )
+
+    def _attempts(self) -> Iterator[None]:
+        deadline, pause = time.monotonic() + self.busy_timeout, FIRST_PAUSE
+        yield
+        while (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(pause, left))
+            pause = min(2 * pause, LONGEST_PAUSE)
+            yield
+
+    @contextmanager
+    def _changing(self, uuid: str, doing: str) -> Iterator[Any]:
+        with self:
+            index = self.index_of(uuid)
+            with typed_errors(doing, f"GPU {index}"):
+                yield read.DeviceGetHandleByIndex(index)
+
+
+def _unless_in_use(call: Callable[[], object]) -> object:
+    try:
+        return call()
+    except pynvml.NVMLError as error:
+        if code_of(error) != pynvml.NVML_ERROR_IN_USE:
+            raise
+        return code_of(error)
+
+
+def _profile_id(handle: Any, placement: Placement) -> int:
+    """Ask the driver: the placement may come from the catalogue, or from a plan made under another driver."""
+    info = instance_profile(handle, placement.profile.enum)
+    if info is None:
+        raise Unsupported(f"this driver does not offer {placement.profile.name}", remedy="Upgrade the NVIDIA driver.")
+    return int(info.id)
+
+
+def _instance_handle(handle: Any, placement: Placement) -> Any:
+    for instance in instance_handles(handle, _profile_id(handle, placement)):
+        if read.GpuInstanceGetInfo(instance).placement.start == placement.start:
+            return instance
+    raise _vanished(placement)
+
+
+def _create_device(instance: Any, placement: Placement, size: int) -> None:
+    kinds = [kind for kind in device_profiles(instance, size) if kind.sliceCount == size]
+    if not kinds:
+        name = placement.profile.device_name(size)
+        raise Unsupported(f"this driver does not offer {name}", remedy="See `nvidia-smi mig -lcip` for what it has.")
+    # Hopper has two one-slice kinds, and only the larger fills an instance with double memory.
+    is_whole = size == placement.profile.compute_slices
+    kind = max(kinds, key=lambda each: each.multiprocessorCount) if is_whole else kinds[0]
+    pynvml.nvmlGpuInstanceCreateComputeInstance(instance, kind.id)
+
+
+def _destroy_device(placement: Placement, device: MigDevice, ids: Sequence[int], instance: Any) -> None:
+    kinds = device_profiles(instance, placement.profile.compute_slices)
+    for _, handle, details in device_handles(instance, kinds, ids):
+        if details.id == device.id:
+            pynvml.nvmlComputeInstanceDestroy(handle)
+
+
+def _vanished(placement: Placement) -> FarfleetError:
+    return FarfleetError(f"{placement} is no longer there", remedy="Check whether another program manages MIG too.")

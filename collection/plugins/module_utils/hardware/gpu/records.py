@@ -1,0 +1,101 @@
+"""What a node remembers about each GPU, by UUID: its owner, what farfleet found on it, and what it boots into."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from ...core.errors import FarfleetError, Unsupported
+from ...core.host import Host
+from ...core.store import StateFile
+from .foresight import ForeseenHost
+from .model import Gpu, InstanceShape, Placement
+
+FILE = StateFile("gpus")
+MIG_OWNER = "mig"
+
+
+def workload_owner(name: str) -> str:
+    return f"workload:{name}"
+
+
+@dataclass(frozen=True)
+class StoredLayout:
+    """Profiles go by enum, which outlasts a driver that renames them."""
+
+    enabled: bool
+    # Each instance's profile enum, start and device sizes; None where only the mode is kept.
+    instances: tuple[tuple[int, int, tuple[int, ...]], ...] | None
+
+    @classmethod
+    def of(cls, gpu: Gpu) -> StoredLayout:
+        return cls(gpu.mig_enabled, tuple((*each.placement.identity, each.shape.sizes) for each in gpu.instances))
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any]) -> StoredLayout:
+        stored = fields["instances"]
+        instances = None if stored is None else tuple((enum, start, tuple(sizes)) for enum, start, sizes in stored)
+        return cls(fields["enabled"], instances)
+
+    def shapes(self, gpu: Gpu) -> tuple[InstanceShape, ...] | None:
+        if self.instances is None:
+            return None
+        profiles = {profile.enum: profile for profile in gpu.model.profiles}
+        if any(enum not in profiles for enum, _, _ in self.instances):
+            raise Unsupported(
+                "the driver does not list a profile of the recorded layout",
+                where=str(gpu),
+                remedy="Install the driver that the layout was made with, or a later one.",
+            )
+        return tuple(InstanceShape(Placement(profiles[enum], start), sizes) for enum, start, sizes in self.instances)
+
+
+@dataclass(frozen=True)
+class GpuRecord:
+    owner: str
+    # What `state: absent` puts back. A takeover keeps it.
+    found: StoredLayout
+    # The last verified layout.
+    boot: StoredLayout | None = None
+    # Set while the owner's batch runs: no other owner may take the GPU, and boot leaves it alone.
+    held: bool = False
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any]) -> GpuRecord:
+        boot = fields["boot"] and StoredLayout.parse(fields["boot"])
+        return cls(fields["owner"], StoredLayout.parse(fields["found"]), boot, fields["held"])
+
+
+def load(host: Host) -> dict[str, GpuRecord]:
+    try:
+        stored = {uuid: GpuRecord.parse(fields) for uuid, fields in FILE.load(host).get("gpus", {}).items()}
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise FarfleetError(
+            f"a GPU's record is damaged ({error!r})",
+            where=FILE.path,
+            remedy="Restore the file from a backup, or move it aside and run again.",
+        ) from error
+    for uuid, owner in host.new_owners.items() if isinstance(host, ForeseenHost) else ():
+        record = stored.pop(uuid, None)
+        if record and owner:
+            stored[uuid] = replace(record, owner=owner)
+    return stored
+
+
+def update(host: Host, changes: Mapping[str, GpuRecord | None]) -> None:
+    """Store or, for None, forget some GPUs' records. The caller holds the node's lock."""
+    before = load(host)
+    after = {uuid: record for uuid, record in {**before, **changes}.items() if record is not None}
+    if after != before:
+        FILE.save(host, {"gpus": {uuid: asdict(record) for uuid, record in after.items()}} if after else {})
+
+
+def owners(host: Host) -> dict[str, str]:
+    return {uuid: record.owner for uuid, record in load(host).items()}
+
+
+def set_held(host: Host, owner: str, uuids: Collection[str], *, held: bool) -> None:
+    """Mark those of `uuids` that are `owner`'s. The caller holds the node's lock."""
+    own = {uuid: record for uuid, record in load(host).items() if uuid in uuids and record.owner == owner}
+    update(host, {uuid: replace(record, held=held) for uuid, record in own.items()})

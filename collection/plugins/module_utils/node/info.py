@@ -1,0 +1,44 @@
+"""Describes a node's accelerators, CPUs and container runtimes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..concerns.mlu import facts as mlu_facts
+from ..concerns.runtime import facts as runtime_facts
+from ..core.host import Host
+from ..core.request import Request
+from ..hardware.cpu import cpulist, topology
+from ..hardware.cpu import facts as cpuset_facts
+from ..hardware.gpu import description, holders, nvml, records
+from ..hardware.gpu.device_files import device_files
+
+
+def answer(request: Request, host: Host) -> dict[str, Any]:
+    host = host if host.read_only else Host(host.root, read_only=True)
+    return {
+        **describe_gpus(host),
+        "mlus": mlu_facts.describe(host),
+        "cpus": cpuset_facts.describe(host),
+        "runtimes": runtime_facts.describe(host),
+    }
+
+
+def describe_gpus(host: Host) -> dict[str, Any]:
+    """A node without a working NVIDIA driver has no GPUs, and `gpu_error` says why."""
+    facts: dict[str, Any] = {"competing_managers": holders.competing_managers(host)}
+    try:
+        snapshot = nvml.observe(host)
+    except nvml.NoDriver as error:
+        return {**facts, "gpus": [], "driver_version": None, "gpu_error": str(error)}
+    owners = records.owners(host)
+    gpus = [
+        {
+            **description.describe(gpu, owners.get(gpu.uuid)),
+            "local_cpus": cpulist.render(topology.cpus_near(host, gpu.pci_address)),
+            "device_files": device_files(host, gpu),
+        }
+        for gpu in snapshot.gpus
+    ]
+    lost = "; ".join(f"GPU {index}: {reason}" for index, reason in snapshot.lost)
+    return {**facts, "gpus": gpus, "driver_version": snapshot.driver_version, "gpu_error": lost or None}

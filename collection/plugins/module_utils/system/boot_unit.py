@@ -1,0 +1,208 @@
+"""The systemd unit that restores a node at boot. It is read at the next boot, so installing it reloads nothing."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..core.converge import Resource
+from ..core.errors import FarfleetError
+from ..core.host import Host, write_atomically
+from ..core.steps import Step
+from ..core.store import STATE_DIR
+from ..registry import RESTORED_AT_BOOT, Concern
+from ..transport import bundle
+from .systemd import UNIT_DIR, Systemd
+
+UNIT = "farfleet-boot.service"
+UNIT_FILE = f"{UNIT_DIR}/{UNIT}"
+WANTS_LINK = f"{UNIT_DIR}/multi-user.target.wants/{UNIT}"
+# The program stops itself before this; systemd's limit is the backstop.
+UNIT_TIMEOUT = 300
+
+DRIVER_SERVICES = ("systemd-modules-load", "dkms", "nvidia-persistenced", "nvidia-fabricmanager")
+GPU_USERS = (
+    *("docker", "containerd", "crio", "nvidia-cdi-refresh"),
+    *("kubelet", "k3s", "k3s-agent", "rke2-server", "rke2-agent", "slurmd", "nomad", "mesos-agent", "mesos-slave"),
+    # These hold the GPU open, which stops an Ampere card from changing mode.
+    *("nvidia-dcgm", "dcgm", "dcgm-exporter", "nvidia-dcgm-exporter"),
+)
+
+
+def agent_command(host: Host, entry: str) -> list[str]:
+    """Return the command with which systemd runs the installed agent."""
+    # Run from a container, this process's interpreter may not exist on the node.
+    candidates = (python for python in (sys.executable, "/usr/bin/python3") if os.path.lexists(host.path(python)))
+    return [next(candidates, sys.executable), "-I", bundle.INSTALLED_AGENT, entry]
+
+
+def command_line(command: Sequence[str]) -> str:
+    program, *arguments = command
+    # systemd expands variables in arguments, and not in the program's path.
+    return " ".join(map(_quote, [program, *(argument.replace("$", "$$") for argument in arguments)]))
+
+
+def unit_text(command: Sequence[str]) -> str:
+    lines = [
+        f"# Written by farfleet, which undoes edits. Put yours in {UNIT}.d/.",
+        "[Unit]",
+        "Description=Restore accelerator layouts and CPU partitions",
+        f"RequiresMountsFor={STATE_DIR}",
+        *(f"After={service}.service" for service in DRIVER_SERVICES),
+        *(f"Before={service}.service" for service in GPU_USERS),
+        "",
+        "[Service]",
+        "Type=oneshot",
+        "RemainAfterExit=yes",
+        f"ExecStart={command_line(command)}",
+        f"TimeoutStartSec={UNIT_TIMEOUT}",
+        "TimeoutStopSec=5",
+        "",
+        "[Install]",
+        "WantedBy=multi-user.target",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _quote(word: str) -> str:
+    escaped = re.sub(r'["\\\x00-\x1f]', lambda found: f"\\x{ord(found[0]):02x}", word).replace("%", "%%")
+    return word if re.fullmatch(r"[\w/.-]+", word, re.ASCII) else f'"{escaped}"'
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What stands at a path: a file, a link or nothing."""
+
+    content: bytes | None = None
+    link: str | None = None
+
+    @classmethod
+    def at(cls, path: Path) -> Entry:
+        if path.is_symlink():
+            return cls(link=os.readlink(path))
+        return cls(content=path.read_bytes()) if path.exists() else cls()
+
+    def put(self, path: Path) -> None:
+        if Entry.at(path) == self:
+            return
+        # A masked unit is a link to /dev/null, which must not be written through.
+        if path.is_symlink() or self.content is None:
+            path.unlink(missing_ok=True)
+        if self.content is not None:
+            write_atomically(path, self.content)
+        elif self.link is not None:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.symlink_to(self.link)
+
+
+@dataclass(frozen=True)
+class Installed:
+    # Whether systemd runs the node now, and whether it could at the next boot.
+    systemd: bool
+    bootable: bool
+    unit: Entry
+    wants: Entry
+    agent: bool
+    # Whether another concern has something to restore. Looked up only where the unit might go.
+    shared: bool = False
+
+
+class BootUnit(Resource[Installed, Step]):
+    """Goes last. `needed` says whether `concern` has anything to restore once this run is done."""
+
+    name = UNIT
+
+    def __init__(self, host: Host, concern: str, *, needed: bool) -> None:
+        self._host = host
+        self._concern = concern
+        self._needed = needed
+        self._unit = Entry(content=os.fsencode(unit_text(agent_command(host, "boot"))))
+
+    def observe(self) -> Installed:
+        systemd = Systemd(self._host)
+        running = systemd.present
+        found = Installed(
+            systemd=running,
+            bootable=running or systemd.installed,
+            unit=Entry.at(self._host.path(UNIT_FILE)),
+            wants=Entry.at(self._host.path(WANTS_LINK)),
+            agent=self._host.path(f"{bundle.INSTALLED_AGENT}/__main__.py").is_file(),
+        )
+        if self._needed or not _is_installed(found):
+            return found
+        return replace(
+            found, shared=any(self._restores(each) for each in RESTORED_AT_BOOT if each.name != self._concern)
+        )
+
+    def _restores(self, concern: Concern) -> bool:
+        try:
+            return bool(concern.boot_resources(self._host))
+        except FarfleetError:
+            # State that cannot be read is for that concern's own run to report.
+            return True
+
+    def plan(self, observed: Installed, upstream: Sequence[Step]) -> Sequence[Step]:
+        if not self._needed:
+            unused = _is_installed(observed) and not observed.shared
+            return [Step("remove_boot_unit", UNIT, "remove it, as nothing is left to restore")] if unused else []
+        if not observed.bootable:
+            return []
+        steps = []
+        if not observed.agent:
+            steps.append(Step("install_agent", bundle.INSTALLED_AGENT, "install the program that runs at boot"))
+        if observed.unit != self._unit:
+            steps.append(Step("write_boot_unit", UNIT, f"write its file, which is {self._state(observed.unit)}"))
+        if observed.wants.link is None:
+            steps.append(Step("enable_boot_unit", UNIT, "enable it"))
+        return steps
+
+    def apply(self, step: Step) -> None:
+        if step.action == "install_agent":
+            bundle.install(self._host)
+        elif step.action == "write_boot_unit":
+            self._put(UNIT_FILE, self._unit)
+        elif step.action == "enable_boot_unit":
+            self._put(WANTS_LINK, Entry(link=UNIT_FILE))
+        else:
+            Systemd(self._host).retire(UNIT)
+            self._put(WANTS_LINK, Entry())
+            self._put(UNIT_FILE, Entry())
+
+    def restore(self, observed: Installed) -> None:
+        self._put(UNIT_FILE, observed.unit)
+        self._put(WANTS_LINK, observed.wants)
+
+    def _put(self, node_path: str, entry: Entry) -> None:
+        self._host.require_writable()
+        entry.put(self._host.path(node_path))
+
+    def view(self, observed: Installed, steps: Sequence[Step]) -> Any:
+        if steps and self._needed:
+            observed = replace(observed, unit=self._unit, wants=Entry(link=UNIT_FILE), agent=True)
+        elif steps:
+            observed = replace(observed, unit=Entry(), wants=Entry())
+        return {"agent": observed.agent, "enabled": observed.wants.link is not None, "file": self._state(observed.unit)}
+
+    def _state(self, unit: Entry) -> str:
+        if unit.link is not None:
+            return "masked" if unit.link == os.devnull else f"a link to {unit.link}"
+        return "absent" if unit.content is None else "current" if unit == self._unit else "edited"
+
+    def report(self, observed: Installed, steps: Sequence[Step]) -> dict[str, Any]:
+        return {"persistent": self._needed and observed.systemd}
+
+    def warnings(self, observed: Installed) -> Sequence[str]:
+        if self._needed and not observed.systemd:
+            return [
+                "This node does not run systemd. Until it does, nothing is restored at boot: run farfleet again then."
+            ]
+        return ()
+
+
+def _is_installed(found: Installed) -> bool:
+    return found.unit.content is not None or found.wants != Entry()

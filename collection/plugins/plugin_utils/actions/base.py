@@ -1,0 +1,108 @@
+"""What the action plugins share: options in, a request to the node's agent, errors out."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from ...module_utils.core.errors import FarfleetError, InvalidInput, from_os_error
+from ...module_utils.core.request import Request
+from ...module_utils.core.steps import Policy
+from ...module_utils.registry import CONCERNS
+from ...module_utils.transport import bundle
+from ..ansible_adapter.action import AnsibleAction, playbook_paths
+from ..ansible_adapter.conversion import converted, converted_variable
+from ..concerns.declarations import options_for_node
+from ..inputs.context import Context
+from ..inputs.documents import Document
+from ..inputs.lookup import find_in, project_folders
+from ..rollout.node_change import NodeChange
+
+Result = dict[str, Any]
+
+
+class FarfleetAction(AnsibleAction):
+    def act(self) -> Result:
+        raise NotImplementedError
+
+    def result(self) -> Result:
+        try:
+            return self.act()
+        except FarfleetError as error:
+            return error.as_result()
+        except OSError as error:
+            return from_os_error(error).as_result()
+
+    def variable(self, name: str) -> Any:
+        return converted_variable(name, self.templated(name))
+
+    def context(self, concern: str) -> Context:
+        return Context(self.host_name, self.variable, self.find_file, Document(None, CONCERNS[concern].variable).locate)
+
+    def find_file(self, name: str) -> Path:
+        return self.file_beside_task(name) or find_in(self.project_folders(), name)
+
+    def project_folders(self) -> list[Path]:
+        """Return where the user's files may be. Ansible looks beside a playbook, but ours are in the collection."""
+        inventory = self.variables.get("inventory_dir")
+        return project_folders(Path(inventory) if inventory else None, playbook_paths())
+
+    def hosts_in(self, variable: str) -> list[str]:
+        """Return one of Ansible's lists of hosts, such as `ansible_play_hosts`."""
+        return [str(host) for host in self.variables[variable]]
+
+    def ask_node(self, request: Request) -> Result:
+        """Have the agent handle a request, sending the agent along only if the node lacks it."""
+        message = {"request": request.to_json(), "digest": bundle.digest()}
+        result = self._send(message)
+        if result.get("agent_missing"):
+            result = {**result, **self._send({**message, "archive": _agent_archive()})}
+            del result["agent_missing"]
+        return result
+
+    def _send(self, message: Mapping[str, Any]) -> Result:
+        return self.run_module("farfleet.node.agent", {"request": json.dumps(message)})
+
+
+class ConcernAction(FarfleetAction):
+    """Converges one concern on the node."""
+
+    concern: ClassVar[str]
+
+    def act(self) -> Result:
+        return self.ask_node(self.request(self.options()))
+
+    def options(self) -> dict[str, Any]:
+        """Return the task's options laid over its `declaration`."""
+        given = self.arguments()
+        declared = converted(self.concern, given.pop("declaration", {}))
+        if not isinstance(declared, dict):
+            raise InvalidInput(f"{declared!r:.80} is not a mapping", where="declaration", remedy="Correct it.")
+        given = converted(self.concern, given)
+        if isinstance(declared.get("allow"), list) and isinstance(given.get("allow"), list):
+            given["allow"] = declared["allow"] + given["allow"]
+        return {**declared, **given}
+
+    def request(self, options: Mapping[str, Any]) -> Request:
+        for_node = options_for_node(self.concern, options, self.context(self.concern))
+        return Request(self.concern, for_node, self.policy(options))
+
+    def policy(self, options: Mapping[str, Any]) -> Policy:
+        policy = self.context(self.concern).policy(options)
+        # `site.yml --check` only shows the drain, so the work that it would take away is still there.
+        change = self.variables.get("ansible_check_mode") and self.templated("farfleet_change")
+        return replace(policy, drain_follows=True) if change and NodeChange.from_json(change).drains else policy
+
+
+def _agent_archive() -> str:
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as zipped:
+        for name, content in bundle.files().items():
+            zipped.writestr(name, content)
+    return base64.b64encode(archive.getvalue()).decode()

@@ -1,0 +1,100 @@
+"""What `reconcile` and site.yml's survey share: observing a pool's member, and planning from the observations."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from ...module_utils.concerns.reconcile.plans.share import Share
+from ...module_utils.core.errors import InvalidInput
+from ...module_utils.core.host import write_atomically
+from ...module_utils.core.outcome import Preview
+from ...module_utils.core.request import Request
+from ...module_utils.core.steps import OptIn
+from ..concerns.reconcile import plan_file
+from ..concerns.reconcile.decision import Decision
+from ..concerns.reconcile.members import Member, MemberSurvey
+from ..concerns.reconcile.pools import PoolTerms
+from ..concerns.reconcile.static import plan_static
+from ..concerns.reconcile.timed import plan_timed
+from ..concerns.reconcile.workload import Workload, spec_of
+from ..inputs.manifest import Manifest, read_manifest
+from . import forks
+from .base import FarfleetAction
+
+MEMBER = "pool_member"
+
+
+def member_request(request: Request, declaration: Mapping[str, Any]) -> Request:
+    """Turn a request to reconcile into one for what the pool is planned from."""
+    executes = declaration.get("mode") == "run" or declaration.get("profile")
+    more = {"nonce": _nonce(), "profile": declaration.get("profile", False)} if executes else {}
+    return Request(MEMBER, {**request.options, **more}, request.policy)
+
+
+def _nonce() -> str:
+    """It reveals the nodes' keys, so it is in no variable and no result, and is gone with this run."""
+    return str(forks.once("nonce", lambda: secrets.token_hex(32)))
+
+
+def as_member(action: FarfleetAction, declaration: Mapping[str, Any], asked: Request, answer: Preview) -> MemberSurvey:
+    drains = asked.policy.scheduler is not None and OptIn.DRAIN in asked.policy.allow
+    return MemberSurvey(terms_of(action, declaration), asked.options["mig_strategy"], drains, answer.values)
+
+
+def terms_of(action: FarfleetAction, declaration: Mapping[str, Any]) -> PoolTerms:
+    return PoolTerms.of(action.host_name, declaration, _plan_path(action, declaration))
+
+
+def _plan_path(action: FarfleetAction, declaration: Mapping[str, Any]) -> Path | None:
+    return plan_file.path_of(declaration, action.find_file, action.project_folders())
+
+
+def load_workload(
+    action: FarfleetAction, declaration: Mapping[str, Any], read: Callable[[Path], Manifest] = read_manifest
+) -> Workload:
+    return Workload.load(declaration, action.find_file, read, pulled=action.context("reconcile").is_pulled)
+
+
+def with_share(
+    action: FarfleetAction, request: Request, declaration: Mapping[str, Any], share: Share | None
+) -> Request:
+    """A share is shown in results and kept in Git, so its tasks' commands and `env` are sent beside it."""
+    if share is None:
+        return request
+    tasks = {} if share.figures.static else task_options(action, load_workload(action, declaration), share.task_names)
+    return replace(request, options={**request.options, "share": share.to_json(), **tasks})
+
+
+def task_options(action: FarfleetAction, workload: Workload, names: Iterable[str]) -> dict[str, Any]:
+    tasks = {task.name: task for task in workload.tasks}
+    try:
+        specs = {name: asdict(spec_of(tasks[name])) for name in names}
+    except KeyError as error:
+        raise InvalidInput(f"task {error} left the manifest during this run", remedy="Run again.") from error
+    return {"name": workload.name, "tasks": specs, "remote_user": action.remote_user}
+
+
+def plan_pool(
+    action: FarfleetAction,
+    declaration: Mapping[str, Any],
+    workload: Workload,
+    hosts: Sequence[str],
+    surveyed: Iterable[MemberSurvey],
+) -> tuple[Decision, dict[str, str]]:
+    """Return the decision, and the text to store by path if the plan file is out of date."""
+    path = _plan_path(action, declaration)
+    filed = plan_file.read(path) if path else None
+    members = [Member.parse(each, workload.name, _nonce()) for each in surveyed]
+    decision = (plan_static if workload.options.static else plan_timed)(workload, hosts, members, filed)
+    plan = decision.plan
+    return decision, {str(path): plan_file.render(plan)} if path and plan and plan != filed else {}
+
+
+def store_plans(action: FarfleetAction, files: Mapping[str, str]) -> None:
+    if not action.check_mode:
+        for path, text in files.items():
+            write_atomically(Path(path), text.encode())

@@ -1,0 +1,47 @@
+"""Reboots a node once for a MIG mode that needs it, and carries on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ...module_utils.core.errors import RebootRequired
+from ...module_utils.core.steps import Disruption, OptIn, Step
+from .base import FarfleetAction, Result
+
+# Servers with many GPUs spend minutes in their firmware.
+REBOOT_TIMEOUT = 1800
+
+
+def resume_after_reboot(action: FarfleetAction, ask: Callable[[], Result]) -> Result:
+    """Return `ask()`, asking again after a reboot if the node calls for one. It does so only on opt-in."""
+    before = ask()
+    if not _awaits_reboot(before):
+        return before
+    if not before.get("can_reboot"):
+        return _failure(before, "FARFLEET_ROOT is set, so reboot it yourself and run again.")
+    if action.runs_on_node:
+        return _failure(before, "Ansible runs on this node itself, so reboot it yourself and run again.")
+    reboot = action.reboot("farfleet is rebooting to change the MIG mode", REBOOT_TIMEOUT)
+    if reboot.get("failed") or reboot.get("unreachable"):
+        return _failure(before, f"The reboot failed ({reboot.get('msg')}). Check the node and run again.")
+    after = ask()
+    if _awaits_reboot(after):
+        after = _failure(after, "It is still pending after a reboot. Power the node off and on, and run again.")
+    resumed = {**after, "changed": True, "rebooted": True}
+    if not after.get("failed"):
+        staged = [*before["completed"], _reboot_step(before["error"]["cause"])]
+        resumed["steps"] = [*staged, *after["steps"]]
+    return resumed
+
+
+def _awaits_reboot(result: Result) -> bool:
+    return bool(result.get("error", {}).get("kind") == RebootRequired.kind)
+
+
+def _reboot_step(cause: str) -> Result:
+    return Step("reboot", "node", f"reboot, because {cause}", Disruption.REBOOT, (OptIn.REBOOT,)).to_json()
+
+
+def _failure(staged: Result, remedy: str) -> Result:
+    error = RebootRequired(staged["error"]["cause"], remedy=remedy)
+    return {**error.as_result(), "changed": True, "completed": staged["completed"]}

@@ -1,0 +1,46 @@
+"""`farfleet_mlu`: how a node's Cambricon cards are offered to Kubernetes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ....module_utils.concerns.mlu.model import DYNAMIC_SMLU
+from ....module_utils.core.errors import FarfleetError, InvalidInput
+from ...inputs.context import Context
+from ..scheduler.declaration import kubeconfig_faults
+from . import compatibility
+from .options import Declaration
+
+MODE_KEYS = {
+    "memory_unit_mib": (DYNAMIC_SMLU,),
+    "virtualization_num": ("env-share", "sriov"),
+    "mlulink_policy": ("topology-aware",),
+}
+
+
+def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetError]:
+    yield from kubeconfig_faults(options, context)
+    declared = Declaration.parse(options)
+    if not declared.present:
+        return
+    if not declared.plugin_version:
+        remedy = "Add the device plugin's version, such as 2.0.23."
+        yield InvalidInput("'plugin_version' is missing", where=context.locate([]), remedy=remedy)
+        return
+    yield from compatibility.faults(declared, context.locate)
+
+
+def warnings(options: Mapping[str, Any]) -> Iterator[str]:
+    """For a declaration without faults."""
+    declared = Declaration.parse(options)
+    yield from compatibility.warnings(declared)
+    # Not a fault, so that changing the mode alone is always enough.
+    for key, modes in MODE_KEYS.items():
+        if key in options and declared.present and declared.mode not in modes:
+            yield f"`{key}` has no effect in mode {declared.mode}; it is for {' and '.join(modes)}."
+
+
+def node_options(options: Mapping[str, Any], context: Context) -> dict[str, Any]:
+    own = {key: options[key] for key in ("state", "mode", "pool", "device_type") if key in options}
+    return {**own, "memory_unit_mib": Declaration.parse(options).memory_unit_mib}

@@ -1,0 +1,98 @@
+"""`farfleet_mlu` as a value, and what follows from it for Kubernetes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from ....module_utils.concerns.mlu.model import DYNAMIC_SMLU, Version, find_version
+from ...inputs import schemas
+from . import releases
+
+DEFAULT_POOL = "default"
+VENDOR_DAEMONSET = "cambricon-device-plugin-daemonset"
+RESOURCE_PREFIX = "cambricon.com/"
+HAMI_UNIT_MIB = 256
+# Before this, HAMi counted cards as mlunum and memory in percent.
+HAMI_VMLU_SINCE: Version = (2, 3, 11)
+
+
+def daemonset_for(pool: str) -> str:
+    return VENDOR_DAEMONSET if pool == DEFAULT_POOL else f"cambricon-device-plugin-{pool}"
+
+
+@dataclass(frozen=True)
+class Declaration:
+    state: str
+    namespace: str
+    rollout_timeout: float
+    mode: str = "default"
+    plugin_version: str = ""
+    scheduler: str | None = None
+    hami: Version | None = None
+    memory_unit_mib: int = HAMI_UNIT_MIB
+    virtualization_num: int | None = None
+    mlulink_policy: str | None = None
+    device_type: str | None = None
+    image: str | None = None
+    pool: str = DEFAULT_POOL
+    daemonset: str = VENDOR_DAEMONSET
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> Declaration:
+        """Fill in the defaults. The options fit the schema."""
+        values = {key: rule["default"] for key, rule in schemas.load("mlu")["properties"].items() if "default" in rule}
+        scheduler = options.get("scheduler", {})
+        hami = find_version(scheduler["version"]) if scheduler.get("name") == "hami" else None
+        if hami and hami < HAMI_VMLU_SINCE:
+            values["memory_unit_mib"] = 0
+        values["daemonset"] = daemonset_for(options.get("pool", DEFAULT_POOL))
+        values |= {**options, "scheduler": scheduler.get("name"), "hami": hami}
+        return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.daemonset}"
+
+    @property
+    def present(self) -> bool:
+        return self.state == "present"
+
+    @property
+    def version(self) -> Version:
+        return find_version(self.plugin_version) or releases.NEWEST_READ
+
+    @property
+    def is_public(self) -> bool:
+        """A suffix marks somebody's own build."""
+        return self.version in releases.PUBLIC and "-" not in self.plugin_version
+
+    @property
+    def shares_dynamically(self) -> bool:
+        return self.present and self.mode == DYNAMIC_SMLU
+
+    @property
+    def has_older_hami(self) -> bool:
+        return self.hami is not None and self.hami < HAMI_VMLU_SINCE
+
+    @property
+    def card_resource(self) -> str:
+        return RESOURCE_PREFIX + (self.device_type or "mlu")
+
+    @property
+    def count_resource(self) -> str:
+        """What a pod asks for to get a card, or a share of one."""
+        if self.mode == DYNAMIC_SMLU:
+            return RESOURCE_PREFIX + ("mlunum" if self.has_older_hami else "vmlu")
+        if self.mode == "mlu-share":
+            return f"{RESOURCE_PREFIX}mlu-mem"
+        return self.card_resource + (".share" if self.mode == "env-share" and self.version >= (2, 0, 0) else "")
+
+    @property
+    def memory_resource(self) -> str:
+        return f"{self.card_resource}.smlu.vmemory"
+
+    @property
+    def core_resource(self) -> str:
+        return f"{self.card_resource}.smlu.vcore"

@@ -1,0 +1,80 @@
+"""What planning a pool comes to, and the rules that hold for static and timed plans alike."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ....module_utils.concerns.reconcile.plans.share import PoolPlan, Share
+from ....module_utils.core.errors import Refused
+from .members import Member
+from .workload import Workload
+
+
+@dataclass(frozen=True)
+class Decision:
+    # For each observed host.
+    shares: Mapping[str, Share]
+    # None where the plan still holds, but some hosts' shares were not seen.
+    plan: PoolPlan | None
+    # The hosts whose share may be the same while a task in it has changed, as in a value of its `env`.
+    outdated: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class KnownShares:
+    """The pool's present shares, by host. Those of the other mode do not count."""
+
+    in_file: Mapping[str, Share]
+    on_nodes: Mapping[str, Share]
+
+    @classmethod
+    def find(
+        cls, workload: Workload, hosts: Sequence[str], members: Sequence[Member], filed: PoolPlan | None
+    ) -> KnownShares:
+        in_file = filed.shares() if filed and filed.workload == workload.name else {}
+        # A share that names another host came with a renamed or cloned node.
+        on_nodes = {each.host: each.share for each in members if each.share and each.share.host == each.host}
+
+        def of_this_mode(shares: Mapping[str, Share]) -> dict[str, Share]:
+            return {host: share for host, share in shares.items() if share.figures.static == workload.options.static}
+
+        return cls(of_this_mode({host: in_file[host] for host in hosts if host in in_file}), of_this_mode(on_nodes))
+
+    def of_unobserved(self, workload: Workload, hosts: Sequence[str], members: Sequence[Member]) -> dict[str, Share]:
+        """Return the shares that a new plan must work around. Refuse if one is not known."""
+        observed = {member.host for member in members}
+        unobserved = [host for host in hosts if host not in observed]
+        # Where the nodes hold another plan than the file, the file does not tell what the rest hold.
+        file_is_live = all(
+            share.inputs == self.in_file[host].inputs for host, share in self.on_nodes.items() if host in self.in_file
+        )
+        unknown = [host for host in unobserved if host not in self.in_file or not file_is_live]
+        if unknown:
+            raise Refused(
+                f"a new plan is needed, but {', '.join(unknown)} could not be observed, and which tasks "
+                f"{'it holds' if len(unknown) == 1 else 'they hold'} is not known",
+                where=f"workload {workload.name}",
+                remedy="Run on the whole pool, or take those hosts out of the pool's group. Keeping the plan in a file "
+                "(`plan`) lets later runs plan around absent hosts. Nothing was changed.",
+            )
+        return {host: self.in_file[host] for host in unobserved}
+
+
+def needs_plan_file(workload: Workload) -> Refused:
+    """A node that pulls sees no other, so if each planned for itself, each would take the same new tasks."""
+    return Refused(
+        "in pull mode a pool's shares come from its `plan` file, and that is missing or was made for other "
+        "tasks, settings or GPUs",
+        where=f"workload {workload.name}",
+        remedy="Run `farfleet plan -i INVENTORY --out FILE` and commit the file. Nothing was changed.",
+    )
+
+
+def shares_to_send(members: Sequence[Member], shares: Mapping[str, Share]) -> dict[str, Share]:
+    """A node keeps the share that it has if only the figures about the rest of the pool differ."""
+
+    def chosen(stored: Share | None, new: Share) -> Share:
+        return stored if stored and replace(stored, figures=new.figures) == new else new
+
+    return {member.host: chosen(member.share, shares[member.host]) for member in members}

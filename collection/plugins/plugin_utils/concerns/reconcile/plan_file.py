@@ -1,0 +1,49 @@
+"""The file in which a pool's plan is kept, in Git."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ....module_utils.concerns.reconcile.plans.plan import VERSION
+from ....module_utils.concerns.reconcile.plans.share import PoolPlan
+from ....module_utils.core.errors import InvalidInput, Unsupported
+from ...inputs import schemas
+from ...inputs.documents import read_document
+
+
+def path_of(declaration: Mapping[str, Any], find_file: Callable[[str], Path], folders: Sequence[Path]) -> Path | None:
+    """A file that does not exist yet goes in the folder that the manifest's path is relative to."""
+    if "plan" not in declaration:
+        return None
+    name, manifest = declaration["plan"], declaration["workload"]
+    try:
+        return find_file(name)
+    except InvalidInput:
+        relative = isinstance(manifest, str) and not Path(manifest).is_absolute()
+        home = next((folder for folder in folders if relative and (folder / manifest).exists()), folders[0])
+        return home / Path(name).expanduser()
+
+
+def read(path: Path) -> PoolPlan | None:
+    if not path.exists():
+        return None
+    document = read_document(path)
+    version = document.data.get("version") if isinstance(document.data, dict) else None
+    if isinstance(version, int) and version > VERSION:
+        raise Unsupported(
+            f"format version {version} comes from a newer farfleet", where=str(path), remedy="Upgrade farfleet."
+        )
+    if faults := schemas.faults("pool_plan", document.data, document.locate):
+        raise InvalidInput(
+            f"this is not a pool's plan: {faults[0].cause}",
+            where=faults[0].where,
+            remedy="Restore the file from Git, or delete it to plan afresh.",
+        )
+    return PoolPlan.from_json(document.data)
+
+
+def render(plan: PoolPlan) -> str:
+    return json.dumps(plan.to_json(), indent=1, sort_keys=True) + "\n"

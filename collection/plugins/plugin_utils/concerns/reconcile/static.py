@@ -1,0 +1,139 @@
+"""Plans a pool whose GPUs each keep one layout, changing no more layouts than the gain is worth."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ....module_utils.concerns.reconcile.plans.plan import GpuPlan, Makespans, Plan
+from ....module_utils.concerns.reconcile.plans.share import PoolPlan, Share, Stamp
+from ....module_utils.core.errors import InvalidInput
+from ...inputs.manifest import Task
+from ...planner.inputs import PoolGpu
+from .decision import Decision, KnownShares, needs_plan_file, shares_to_send
+from .measured import with_times
+from .members import Member, require_gpus
+from .workload import Workload, digest
+
+
+def plan_static(
+    workload: Workload, hosts: Sequence[str], members: Sequence[Member], filed: PoolPlan | None = None
+) -> Decision:
+    """`hosts` is the pool, `members` those of it that were observed, and `filed` the plan file's content."""
+    known, basis = KnownShares.find(workload, hosts, members, filed), workload.basis(hosts)
+    for shares in (known.in_file, known.on_nodes):
+        is_complete = len(shares) == len(hosts)
+        is_current = all(_is_current(workload, basis, member, shares.get(member.host)) for member in members)
+        if is_current and _belong_together(shares, workload, complete=is_complete):
+            return Decision(shares_to_send(members, shares), PoolPlan.of(shares.values()) if is_complete else None)
+        if workload.pulled and len(hosts) > 1:
+            raise needs_plan_file(workload)
+    shares = _new_plan(workload, hosts, members, known).shares()
+    return Decision(shares_to_send(members, shares), PoolPlan.of(shares.values()))
+
+
+def _is_current(workload: Workload, basis: str, member: Member, share: Share | None) -> bool:
+    return share is not None and share.stamp == _stamp(workload, basis, member, share.gpus)
+
+
+def _stamp(workload: Workload, basis: str, member: Member, planned: Sequence[GpuPlan]) -> Stamp:
+    """Profiles are left out: a driver may list them differently once MIG is on."""
+    counts_cores = any(task.cpus for task in workload.tasks)
+    hardware = sorted(
+        [
+            gpu.uuid,
+            gpu.model.key,
+            gpu.strategy,
+            gpu.single_profile,
+            gpu.cores if counts_cores else None,
+            sorted(each.placement.identity for each in gpu.standing if math.isinf(each.busy_until)),
+        ]
+        for gpu in member.pool_gpus(planned)
+    )
+    return Stamp(basis, digest(hardware))
+
+
+def _belong_together(shares: Mapping[str, Share], workload: Workload, *, complete: bool = False) -> bool:
+    """True if no task is placed twice and, for the `complete` pool, none is left out."""
+    placed = [name for share in shares.values() for name in share.task_names]
+    if len(set(placed)) < len(placed):
+        return False
+    return not complete or set(placed) == {task.name for task in workload.tasks}
+
+
+def _new_plan(workload: Workload, hosts: Sequence[str], members: Sequence[Member], known: KnownShares) -> PoolPlan:
+    basis = workload.basis(hosts)
+    previous = {host: share.gpus for host, share in {**known.in_file, **known.on_nodes}.items()}
+    before = {each.host: _stamp(workload, basis, each, previous.get(each.host, ())).to_json() for each in members}
+    inputs = digest([basis, before])
+    kept = known.of_unobserved(workload, hosts, members)
+    # Hosts that a rollout reached before it was interrupted, or in an earlier wave, are not changed again.
+    reached = {host: share for host, share in known.on_nodes.items() if share.inputs == inputs}
+    if any(each.gpus for each in members if each.host not in reached) and _belong_together(kept | reached, workload):
+        kept |= reached
+    free = sorted((member for member in members if member.host not in kept), key=lambda member: member.host)
+    if not kept:
+        require_gpus(free, workload.name)
+    taken = {name for share in kept.values() for name in share.task_names}
+    plan = _place(workload, [task for task in workload.tasks if task.name not in taken], free, previous)
+    stamps = {host: share.stamp for host, share in kept.items()}
+    for member in free:
+        stamps[member.host] = _stamp(workload, basis, member, [gpu for gpu in plan.gpus if gpu.node == member.host])
+    plan = _with_kept(workload, plan, kept) if kept else plan
+    return PoolPlan(workload.name, inputs, plan.figures, stamps, plan.gpus)
+
+
+def _place(
+    workload: Workload, tasks: Sequence[Task], members: Sequence[Member], previous: Mapping[str, Sequence[GpuPlan]]
+) -> Plan:
+    tasks = with_times(workload, members, tasks)
+    gpus = [gpu for each in members for gpu in each.pool_gpus(previous.get(each.host, ()))]
+    try:
+        return _least_disturbing(workload, tasks, gpus)
+    except InvalidInput:
+        if not any(math.isinf(standing.busy_until) for gpu in gpus for standing in gpu.standing):
+            raise
+    # There is no room beside the running work. The nodes will refuse this plan, and name that work.
+    gpus = [gpu for each in members for gpu in each.pool_gpus(previous.get(each.host, ()), avoid_work=False)]
+    return _least_disturbing(workload, tasks, gpus)
+
+
+def _least_disturbing(workload: Workload, tasks: Sequence[Task], gpus: Sequence[PoolGpu]) -> Plan:
+    from ...planner.planning import make_plan  # Loads numpy, which a run whose plan still holds does not need.
+
+    best = make_plan(tasks, gpus, workload.options)
+    if not any(gpu.standing for gpu in gpus):
+        return best
+    try:
+        staying = make_plan(tasks, [replace(gpu, fixed=bool(gpu.standing)) for gpu in gpus], workload.options)
+    except InvalidInput:
+        return best
+    if best.makespan < staying.makespan * (1 - workload.min_gain):
+        return best
+    return replace(best, gpus=staying.gpus)
+
+
+def _with_kept(workload: Workload, plan: Plan, kept: Mapping[str, Share]) -> Plan:
+    """Add the kept shares, less the tasks that have left the manifest."""
+    names = {task.name for task in workload.tasks}
+    gpus = tuple(
+        replace(
+            gpu,
+            instances=tuple(
+                replace(instance, tasks=tuple(run for run in instance.tasks if run.name in names))
+                for instance in gpu.instances
+            ),
+        )
+        for share in kept.values()
+        for gpu in share.gpus
+    )
+    end = max((gpu.end for gpu in gpus), default=0.0)
+    merged = replace(
+        plan,
+        gpus=plan.gpus + gpus,
+        makespans=Makespans(*(None if makespan is None else max(makespan, end) for makespan in plan.makespans)),
+    )
+    # The planner's bound holds only for the hosts that it was given.
+    shortest = (min(min(times.values()) for times in task.seconds.values()) for task in workload.tasks if task.seconds)
+    return replace(merged, lower_bound=min(max(shortest, default=0.0), merged.makespan))

@@ -1,0 +1,93 @@
+"""What a pool is asked to do: the part of `farfleet_reconcile` that all of its hosts share."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ....module_utils.concerns.reconcile.runner.specs import Spec
+from ....module_utils.core.errors import InvalidInput
+from ...inputs.documents import Document
+from ...inputs.manifest import Manifest, Task, parse_manifest, read_manifest
+from ...inputs.schemas import require_none
+from ...planner.inputs import Options
+
+DEFAULT_MIN_GAIN = 0.05
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    tasks: tuple[Task, ...]
+    options: Options
+    min_gain: float = DEFAULT_MIN_GAIN
+    # Whether tasks that have no times may be run to measure them, and whether this run has done that.
+    profile: bool = False
+    has_profiled: bool = False
+    # Each node runs the playbook for itself.
+    pulled: bool = False
+
+    @classmethod
+    def load(
+        cls,
+        declaration: Mapping[str, Any],
+        find_file: Callable[[str], Path],
+        read: Callable[[Path], Manifest] = read_manifest,
+        *,
+        pulled: bool = False,
+    ) -> Workload:
+        source = declaration["workload"]
+        if isinstance(source, str):
+            manifest, fallback_name = read(find_file(source)), Path(source).stem
+        else:
+            manifest, fallback_name = parse_manifest(Document(source, "farfleet_reconcile.workload")), "inline"
+        options = Options(
+            static=declaration.get("mode", "static") == "static",
+            algorithm=declaration.get("algorithm", "best"),
+            effort=float(declaration.get("effort", 1)),
+        )
+        name = declaration.get("name") or manifest.name or fallback_name
+        min_gain, profile = declaration.get("min_gain", DEFAULT_MIN_GAIN), declaration.get("profile", False)
+        workload = cls(name, manifest.tasks, options, min_gain, profile, pulled=pulled)
+        if declaration.get("state") != "absent":
+            require_none(unrunnable(list(filter(workload.executes, workload.tasks)), needs_user=pulled))
+        return workload
+
+    def executes(self, task: Task) -> bool:
+        return not self.options.static or (self.profile and not any(task.seconds.values()))
+
+    def basis(self, hosts: Sequence[str]) -> str:
+        """Hash all that a plan depends on but the hardware. The order of tasks and hosts does not count."""
+        tasks = {task.name: task_basis(task, runs=self.executes(task)) for task in self.tasks}
+        options = self.options
+        return digest([self.name, tasks, options.static, options.algorithm, options.effort, sorted(hosts)])
+
+
+def task_basis(task: Task, *, runs: bool) -> list[Any]:
+    """No value of `env` is part of it, as its digest is kept in Git."""
+    content = [task.command, task.image, task.capabilities, task.dir, sorted(task.env), task.user]
+    return [task.seconds, task.memory_gb, task.cpus, *([content, task.timeout, task.retries] if runs else [])]
+
+
+def spec_of(task: Task) -> Spec:
+    content = task.command, task.image, task.capabilities, task.dir, task.env, task.user
+    return Spec(*content, timeout=task.timeout, retries=task.retries, cpus=task.cpus)
+
+
+def unrunnable(tasks: Sequence[Task], *, needs_user: bool = False) -> Iterator[InvalidInput]:
+    for task in tasks:
+        if not task.command and not task.image:
+            cause, remedy = "has nothing to run", "Give it a `command` or an `image`."
+        elif needs_user and not task.user:
+            cause, remedy = "names no `user`", "Nobody logs in for a run in pull mode, so say who runs it."
+        else:
+            continue
+        yield InvalidInput(f"task {task.name!r} {cause}", where=task.where(), remedy=remedy)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,108 @@
+"""The record of a change in progress on a Node. It holds all that a later run needs to finish the change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ....module_utils.concerns.labels.syntax import OWN_PREFIX
+from ....module_utils.core.errors import Refused
+from ...kubernetes.client import FIELD_MANAGER, Api, Object, is_ready, labels_of
+from ...kubernetes.labels import barring, tolerates
+from ...kubernetes.nodes import Record, daemon_set_of, get_daemon_set, is_terminating, pod_name, pods_on
+
+RECORD = Record(f"{OWN_PREFIX}change")
+# A label, so that the API can list the nodes that count against max_unavailable.
+DRAINED = f"{OWN_PREFIX}drained"
+
+# The GPU Operator's DaemonSets select nodes where these are "true". Its own MIG Manager pauses them the same way.
+OPERATOR_LABELS = tuple(
+    f"nvidia.com/gpu.deploy.{component}"
+    for component in ("device-plugin", "gpu-feature-discovery", "dcgm-exporter", "dcgm", "nvsm", "client")
+)
+PAUSED = "paused-for-mig-change"
+OPERATOR_PODS = "app in (nvidia-device-plugin-daemonset,gpu-feature-discovery,nvidia-operator-validator)"
+
+
+@dataclass(frozen=True)
+class ChangeRecord:
+    # False where the node was not to be drained, or someone else had cordoned it.
+    cordoned: bool = False
+    paused: tuple[str, ...] = ()
+    # DaemonSets, as namespace/name, whose pod was ready before and must be again.
+    awaited: tuple[str, ...] = ()
+    # What site.yml found before the change. A drain without it is an operator's, which site.yml does not end.
+    baseline: Mapping[str, str] | None = None
+
+    @classmethod
+    def of(cls, node: Object) -> ChangeRecord | None:
+        fields = RECORD.load(node)
+        if fields is None:
+            return None
+        return cls(
+            fields.get("cordoned", False),
+            tuple(fields.get("paused", ())),
+            tuple(fields.get("awaited", ())),
+            fields.get("baseline"),
+        )
+
+    def patch(self, labels: Mapping[str, str | None]) -> Object:
+        return {"metadata": {"annotations": RECORD.patch(asdict(self)), "labels": dict(labels)}}
+
+    def still_paused(self, node: Object) -> list[str]:
+        return [key for key in self.paused if labels_of(node).get(key) == PAUSED]
+
+    def holds_cordon(self, node: Object) -> bool:
+        """False too if someone has lifted farfleet's cordon and set their own."""
+        others = (entry for entry in node["metadata"].get("managedFields", ()) if entry.get("manager") != FIELD_MANAGER)
+        taken = any("f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {}) for entry in others)
+        return self.cordoned and is_cordoned(node) and not taken
+
+
+def is_cordoned(node: Object) -> bool:
+    return bool(node["spec"].get("unschedulable"))
+
+
+def is_drained(node: Object) -> bool:
+    return DRAINED in labels_of(node)
+
+
+def ending(node: Object) -> Object:
+    """Return the patch that undoes whatever the node's record lists, and removes the record."""
+    change = ChangeRecord.of(node) or ChangeRecord()
+    labels = {DRAINED: None, **dict.fromkeys(change.still_paused(node), "true")}
+    patch: dict[str, Any] = {"metadata": {"annotations": RECORD.patch(None), "labels": labels}}
+    return patch | ({"spec": {"unschedulable": None}} if change.holds_cordon(node) else {})
+
+
+def selects(pod: Object, keys: Iterable[str]) -> bool:
+    """Whether it is a DaemonSet's pod that leaves when one of these labels is paused."""
+    return bool(daemon_set_of(pod)) and not pod["spec"].get("nodeSelector", {}).keys().isdisjoint(keys)
+
+
+def device_readers(api: Api, node_name: str, selectors: Iterable[str]) -> list[Object]:
+    """Return the node's DaemonSet pods that list its devices only when they start."""
+    pods = (pod for selector in (OPERATOR_PODS, *selectors) for pod in pods_on(api, node_name, selector))
+    return list({pod_name(pod): pod for pod in pods if daemon_set_of(pod) and not is_terminating(pod)}.values())
+
+
+def awaited_daemon_sets(api: Api, node_name: str, selectors: Iterable[str]) -> tuple[str, ...]:
+    """Return those whose ready pod a change stops, and which must have one again afterwards."""
+    pausable = [pod for pod in pods_on(api, node_name) if selects(pod, OPERATOR_LABELS)]
+    pods = pausable + device_readers(api, node_name, selectors)
+    return tuple(sorted({str(daemon_set_of(pod)) for pod in pods if is_ready(pod)}))
+
+
+def require_way_back(api: Api, node_name: str, selectors: Iterable[str], taints: Mapping[str, str]) -> None:
+    """A NoSchedule taint spares the pod that runs, but keeps its successor off the node."""
+    bars = barring(taints)
+    for name in awaited_daemon_sets(api, node_name, selectors) if bars else ():
+        daemon_set = get_daemon_set(api, name)
+        for identity, taint in bars.items():
+            if daemon_set and not tolerates(daemon_set["spec"]["template"], taint):
+                raise Refused(
+                    f"the change would stop the pod of DaemonSet {name}, and the taint {identity} would keep it away",
+                    where=node_name,
+                    remedy="Add a toleration to the DaemonSet, or remove the taint.",
+                )

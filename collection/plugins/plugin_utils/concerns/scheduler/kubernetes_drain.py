@@ -1,0 +1,260 @@
+"""Takes a Node out of service: cordon, evict, pause the GPU Operator's components. All of it, or none."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+from http import HTTPStatus
+from typing import Any
+
+from ....module_utils.concerns.scheduler.limit import require_room
+from ....module_utils.core.converge import Resource, converge
+from ....module_utils.core.errors import NotConverged, Refused
+from ....module_utils.core.steps import Policy, Step
+from ....module_utils.core.waiting import wait_for
+from ...kubernetes.client import Api, Object, Rejected, labels_of
+from ...kubernetes.labels import NodeMarks
+from ...kubernetes.nodes import (
+    all_nodes,
+    controller_of,
+    daemon_set_of,
+    get_node,
+    is_static,
+    is_terminating,
+    node_path,
+    pod_name,
+    pod_path,
+    pods_on,
+)
+from .change_record import (
+    DRAINED,
+    OPERATOR_LABELS,
+    PAUSED,
+    ChangeRecord,
+    awaited_daemon_sets,
+    ending,
+    is_cordoned,
+    is_drained,
+    require_way_back,
+    selects,
+)
+from .declaration import Scheduler
+
+
+@dataclass
+class Outage:
+    """One node's way out of service."""
+
+    api: Api
+    scheduler: Scheduler
+    baseline: Mapping[str, str] | None = None
+    # Held while counting and cordoning, so that two forks cannot both take the last place.
+    turn: Callable[[], AbstractContextManager[object]] = nullcontext
+    # Drained nodes that a real run would have resumed by now; for a preview.
+    disregarded: Collection[str] = ()
+
+    def drain(self, *, check_mode: bool) -> dict[str, Any]:
+        def attempt() -> dict[str, Any]:
+            return converge([Cordon(self), Evictions(self), Pause(self)], Policy(), check_mode=check_mode)
+
+        try:
+            return attempt()
+        except NotConverged:
+            # A pod was scheduled between the look at the node and its cordon. The second plan has it.
+            return attempt()
+
+    def announce(self) -> None:
+        """Record a change that needs no drain, so that the device plugin is restarted even if this run dies."""
+        self.api.update(self.path, lambda node: self.begun(node).patch({}))
+
+    @property
+    def name(self) -> str:
+        return self.scheduler.node_name
+
+    @property
+    def path(self) -> str:
+        return node_path(self.name)
+
+    @cached_property
+    def _deadline(self) -> float:
+        return time.monotonic() + self.scheduler.drain_timeout
+
+    def wait(self, obstacles: Callable[[], list[str]], remedy: str) -> None:
+        remaining = wait_for(obstacles, self._deadline - time.monotonic())
+        if remaining:
+            cause = f"not drained after {self.scheduler.drain_timeout:g} s: {'; '.join(remaining)}"
+            raise Refused(cause, where=self.name, remedy=f"{remedy}, or raise `drain_timeout`.")
+
+    def begun(self, node: Object) -> ChangeRecord:
+        earlier = ChangeRecord.of(node)
+        if earlier and earlier.baseline is not None and self.baseline is not None:
+            return replace(earlier, baseline={**self.baseline, **earlier.baseline})
+        if earlier:
+            return replace(earlier, baseline=None)
+        awaited = awaited_daemon_sets(self.api, self.name, self.scheduler.restart_pods)
+        return ChangeRecord(awaited=awaited, baseline=self.baseline)
+
+    def require_room(self) -> None:
+        others = all_nodes(self.api, labelSelector=DRAINED).keys() - {self.name, *self.disregarded}
+        require_room(self.name, others, self.scheduler.limit)
+
+
+@dataclass
+class Cordon(Resource[Object, Step]):
+    outage: Outage
+    name = "cordon"
+
+    def observe(self) -> Object:
+        node = get_node(self.outage.api, self.outage.name)
+        if not is_drained(node):
+            self.outage.require_room()
+            # site.yml has checked already, with the taints that it is about to set or remove.
+            if self.outage.baseline is None:
+                taints = NodeMarks.of(node).taints.values
+                require_way_back(self.outage.api, self.outage.name, self.outage.scheduler.restart_pods, taints)
+        return node
+
+    def plan(self, observed: Object, upstream: Sequence[Step]) -> list[Step]:
+        # Once an operator has drained the node too, site.yml must no longer put it back.
+        is_taken_over = (
+            self.outage.baseline is None and (ChangeRecord.of(observed) or ChangeRecord()).baseline is not None
+        )
+        if is_drained(observed) and is_cordoned(observed) and not is_taken_over:
+            return []
+        summary = "note the drain" if is_cordoned(observed) else "cordon the node"
+        return [Step("cordon", self.outage.name, summary)]
+
+    def apply(self, step: Step) -> None:
+        def cordon(node: Object) -> Object:
+            change = self.outage.begun(node)
+            change = replace(change, cordoned=change.cordoned or not is_cordoned(node))
+            return change.patch({DRAINED: "true"}) | {"spec": {"unschedulable": True}}
+
+        with self.outage.turn():
+            was_counted = is_drained(self.observe())
+            self.outage.api.update(self.outage.path, cordon)
+            if not was_counted:
+                # Another controller takes no turns with this one, and may have cordoned a node meanwhile.
+                self.outage.require_room()
+
+    def restore(self, observed: Object) -> None:
+        earlier = ChangeRecord.of(observed)
+
+        def undo(node: Object) -> Object:
+            patch = ending(node)
+            return patch | earlier.patch({DRAINED: None}) if earlier else patch
+
+        if not is_drained(observed):
+            self.outage.api.update(self.outage.path, undo)
+
+    def view(self, observed: Object, steps: Sequence[Step]) -> Any:
+        return {"unschedulable": bool(steps) or is_cordoned(observed)}
+
+
+@dataclass
+class Evictions(Resource[Sequence[Object], Step]):
+    """DaemonSets' pods and static pods stay, as with `kubectl drain`."""
+
+    outage: Outage
+    name = "pods"
+
+    def observe(self) -> list[Object]:
+        return [pod for pod in pods_on(self.outage.api, self.outage.name) if not (daemon_set_of(pod) or is_static(pod))]
+
+    def plan(self, observed: Sequence[Object], upstream: Sequence[Step]) -> list[Step]:
+        unmanaged = [pod_name(pod) for pod in observed if not (controller_of(pod) or is_terminating(pod))]
+        if unmanaged and not self.outage.scheduler.evict_unmanaged:
+            raise Refused(
+                f"refusing to evict {', '.join(unmanaged)}, which no controller would make again",
+                where=self.outage.name,
+                remedy="Let that work finish, or set `evict_unmanaged: true` in `farfleet_scheduler`.",
+            )
+        return [Step("evict", self.outage.name, f"evict {', '.join(map(pod_name, observed))}")] if observed else []
+
+    def apply(self, step: Step) -> None:
+        def evict_all() -> list[str]:
+            pods = self.observe()
+            # A pod may have arrived just ahead of the cordon.
+            self.plan(pods, ())
+            return [f"{pod_name(pod)} {self._evict(pod)}" for pod in pods]
+
+        self.outage.wait(evict_all, "Give the budget room or let the work finish")
+
+    def restore(self, observed: Sequence[Object]) -> None:
+        """Evicted pods are their controllers' to replace."""
+
+    def view(self, observed: Sequence[Object], steps: Sequence[Step]) -> Any:
+        return [] if steps else list(map(pod_name, observed))
+
+    def report(self, observed: Sequence[Object], steps: Sequence[Step]) -> dict[str, Any]:
+        return {"drained": True}
+
+    def _evict(self, pod: Object) -> str:
+        """Return why the pod is still there."""
+        if not is_terminating(pod):
+            eviction = {
+                "apiVersion": "policy/v1",
+                "kind": "Eviction",
+                "metadata": {"name": pod["metadata"]["name"]},
+                # A StatefulSet gives the name to the pod's successor on another node.
+                "deleteOptions": {"preconditions": {"uid": pod["metadata"]["uid"]}},
+            }
+            try:
+                self.outage.api.create(f"{pod_path(pod)}/eviction", eviction)
+            except Rejected as error:
+                if error.status == HTTPStatus.TOO_MANY_REQUESTS:
+                    return f"is protected ({error.cause})"
+                if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                    remedy = "Put that right and run again."
+                    cause = f"{pod_name(pod)} cannot be evicted: {error.cause}"
+                    raise Refused(cause, where=self.outage.name, remedy=remedy) from error
+        return "is still terminating"
+
+
+@dataclass(frozen=True)
+class Components:
+    running: tuple[str, ...]
+    pods: tuple[str, ...]
+
+
+@dataclass
+class Pause(Resource[Components, Step]):
+    """The GPU Operator's components hold the driver open, which stops a change of MIG mode."""
+
+    outage: Outage
+    name = "GPU Operator"
+
+    def observe(self) -> Components:
+        api, name = self.outage.api, self.outage.name
+        labels = labels_of(get_node(api, name))
+        present = [key for key in OPERATOR_LABELS if labels.get(key) in ("true", PAUSED)]
+        pods = [pod_name(pod) for pod in pods_on(api, name) if selects(pod, present)] if present else []
+        return Components(tuple(key for key in present if labels[key] == "true"), tuple(pods))
+
+    def plan(self, observed: Components, upstream: Sequence[Step]) -> list[Step]:
+        names = [key.rpartition(".")[2] for key in observed.running] or observed.pods
+        return [Step("pause", self.outage.name, f"pause {', '.join(names)}")] if names else []
+
+    def apply(self, step: Step) -> None:
+        def pause(node: Object) -> Object:
+            change = self.outage.begun(node)
+            running = [key for key in OPERATOR_LABELS if labels_of(node).get(key) == "true"]
+            return replace(change, paused=tuple(sorted({*change.paused, *running}))).patch(
+                dict.fromkeys(running, PAUSED)
+            )
+
+        self.outage.api.update(self.outage.path, pause)
+        self.outage.wait(lambda: [f"{pod} has not stopped" for pod in self.observe().pods], "Find out what holds it")
+
+    def restore(self, observed: Components) -> None:
+        def unpause(node: Object) -> Object | None:
+            paused = [key for key in observed.running if labels_of(node).get(key) == PAUSED]
+            return {"metadata": {"labels": dict.fromkeys(paused, "true")}} if paused else None
+
+        self.outage.api.update(self.outage.path, unpause)
+
+    def view(self, observed: Components, steps: Sequence[Step]) -> Any:
+        return dict.fromkeys(observed.running, PAUSED if steps else "true")

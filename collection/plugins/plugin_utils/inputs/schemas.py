@@ -1,0 +1,138 @@
+"""Checks data against the JSON Schemas in schemas/, and words the faults for people."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from functools import cache, reduce
+from importlib.resources import files
+from itertools import islice
+from operator import getitem
+from typing import Any
+
+from jsonschema import Draft202012Validator, ValidationError, validators
+from jsonschema.exceptions import best_match
+from jsonschema.protocols import Validator
+from referencing import Registry, Resource
+
+from ...module_utils.core.errors import FarfleetError, InvalidInput, InvalidInputs
+from .documents import Document, Place
+
+MAX_FAULTS = 50
+TYPE_NAMES = {
+    "object": "a mapping",
+    "array": "a list",
+    "string": "text",
+    "integer": "a whole number",
+    "number": "a finite number",
+    "boolean": "true or false",
+    "null": "empty",
+}
+
+# JSON has no NaN or infinity, and Python code cannot index with 2.0; YAML has all three.
+_Validator = validators.extend(  # type: ignore[no-untyped-call]
+    Draft202012Validator,
+    type_checker=Draft202012Validator.TYPE_CHECKER.redefine_many(
+        {
+            "integer": lambda _, value: isinstance(value, int) and not isinstance(value, bool),
+            "number": lambda _, value: (
+                math.isfinite(value)
+                if isinstance(value, float)
+                else isinstance(value, int) and not isinstance(value, bool)
+            ),
+        }
+    ),
+)
+
+
+@cache
+def load(name: str) -> dict[str, Any]:
+    text = files("ansible_collections.farfleet.node").joinpath("schemas").joinpath(f"{name}.json").read_text("utf-8")
+    schema: dict[str, Any] = json.loads(text)
+    return schema
+
+
+def resolved(rule: Mapping[str, Any], name: str) -> tuple[Mapping[str, Any], str]:
+    """Follow a rule's `$ref`. Return the whole rule, and the name of the schema that it came from."""
+    if "$ref" not in rule:
+        return rule, name
+    file, _, pointer = rule["$ref"].partition("#")
+    name = file.removesuffix(".json") or name
+    target, name = resolved(reduce(getitem, pointer.split("/")[1:], load(name)), name)
+    return {**target, **{key: value for key, value in rule.items() if key != "$ref"}}, name
+
+
+def defaults(name: str) -> dict[str, Any]:
+    return {key: rule["default"] for key, rule in load(name)["properties"].items() if "default" in rule}
+
+
+@cache
+def validator(name: str) -> Validator:
+    # jsonschema falls back to its own type checks in any schema that names its dialect.
+    def contents(schema_name: str) -> dict[str, Any]:
+        return {key: value for key, value in load(schema_name).items() if key != "$schema"}
+
+    def retrieve(uri: str) -> Resource[Any]:
+        return Resource.opaque(contents(uri.removesuffix(".json")))
+
+    made: Validator = _Validator(contents(name), registry=Registry(retrieve=retrieve))  # type: ignore[call-arg]
+    return made
+
+
+def faults(name: str, data: Any, locate: Callable[[Place], str]) -> list[FarfleetError]:
+    """Return what is wrong with the data. A schema's `x-remedy` is the advice for a value that it rejects."""
+    explained = (fault for error in validator(name).iter_errors(data) for fault in _explain(error))
+    return [
+        InvalidInput(cause, remedy=remedy, where=locate(place))
+        for place, cause, remedy in islice(explained, MAX_FAULTS)
+    ]
+
+
+def require_valid(name: str, document: Document) -> None:
+    require_none(faults(name, document.data, document.locate))
+
+
+def require_none(found: Iterable[FarfleetError]) -> None:
+    errors = list(islice(found, MAX_FAULTS))
+    if errors:
+        raise errors[0] if len(errors) == 1 else InvalidInputs(errors)
+
+
+def suggest(word: object, choices: Iterable[object]) -> str:
+    """Return advice for a word that is none of `choices`."""
+    by_lower_case = {str(choice).lower(): str(choice) for choice in choices}
+    close = get_close_matches(str(word).lower(), by_lower_case, n=1)
+    return f"Did you mean {by_lower_case[close[0]]}?" if close else f"Use one of: {', '.join(by_lower_case.values())}."
+
+
+def _explain(error: ValidationError) -> Iterator[tuple[Place, str, str]]:
+    schema = error.schema if isinstance(error.schema, dict) else {}
+    place, value, rule = list(error.absolute_path), error.instance, error.validator_value
+    shown, advice = f"{value!r:.80}", schema.get("x-remedy", "")
+    # Of several allowed forms, explain the one that has the value's type.
+    likely = [inner for inner in error.context or () if inner.validator != "type" or inner.relative_path]
+    if likely and not advice:
+        yield from _explain(best_match(likely))
+    elif error.validator == "additionalProperties" and isinstance(value, dict) and "patternProperties" not in schema:
+        known = schema.get("properties", {})
+        for key in value:
+            if key not in known:
+                yield [*place, str(key)], "this key is not known", suggest(key, known)
+    elif error.validator == "enum" and isinstance(rule, list):
+        yield place, f"{shown} is not allowed", advice or suggest("" if value is None else value, rule)
+    elif error.validator == "type":
+        wanted = [rule] if isinstance(rule, str) else rule if isinstance(rule, list) else []
+        needs_quotes = "string" in wanted and isinstance(value, bool | int | float)
+        remedy = advice or ("Put it in quotes." if needs_quotes else "Correct it.")
+        # A value that is marked writeOnly may be a secret.
+        subject = "the value" if schema.get("writeOnly") else shown
+        yield place, f"{subject} is not {' or '.join(TYPE_NAMES[name] for name in wanted)}", remedy
+    elif error.validator == "required":
+        yield place, error.message.replace("is a required property", "is missing"), advice or "Add it."
+    elif error.validator in ("anyOf", "oneOf", "not", "pattern"):
+        subject = "this" if isinstance(value, dict | list) else shown
+        yield place, f"{subject} is not in an allowed form", advice or schema.get("description", "Correct it.")
+    else:
+        yield place, error.message.replace(repr(value), shown), advice or "Correct it."

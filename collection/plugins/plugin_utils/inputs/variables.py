@@ -1,0 +1,32 @@
+"""The names of farfleet's inventory variables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from ...module_utils.core.errors import FarfleetError, InvalidInput
+from ...module_utils.registry import CONCERNS, PREFIX
+
+VARIABLES = (*(concern.variable for concern in CONCERNS.values()), "farfleet_allow", "farfleet_hardware")
+
+
+def misspelt_variables(names: Iterable[str]) -> list[FarfleetError]:
+    """Find variables that nearly name one of farfleet's. Left unset, that one would silently change nothing."""
+    return [
+        InvalidInput("farfleet has no such variable", where=name, remedy=f"Did you mean {meant}?")
+        for name in names
+        if name[:1] in "fF" and name not in VARIABLES and not name.endswith("_result") and (meant := _meant(name))
+    ]
+
+
+def _meant(name: str) -> str | None:
+    prefix, _, rest = name.lower().partition("_")
+    if not get_close_matches(f"{prefix}_", [PREFIX], cutoff=0.85):
+        return None
+    by_suffix = {each.removeprefix(PREFIX): each for each in VARIABLES}
+    # In a word as short as mig, two swapped letters are too far off to count as close.
+    swapped = [suffix for suffix in by_suffix if sorted(suffix) == sorted(rest)]
+    by_suffix |= {concern.role: concern.variable for concern in CONCERNS.values() if concern.role}
+    close = swapped or get_close_matches(rest, by_suffix, n=1, cutoff=0.8)
+    return by_suffix[close[0]] if close else None

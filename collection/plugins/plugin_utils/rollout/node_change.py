@@ -1,0 +1,35 @@
+"""What a run does to one node. The converge role reads these fields from `farfleet_change`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class NodeChange:
+    # Those whose roles run.
+    concerns: Sequence[str]
+    # Whether the change is recorded before it begins, and the node verified before it is back in service.
+    is_guarded: bool = False
+    drains: bool = False
+    # Its devices change, so the device plugin must be restarted even without a drain.
+    restarts_plugin: bool = False
+    # Whether it is out of service during the change, by this run's drain or an earlier one.
+    is_out: bool = False
+    # An earlier run began a change and did not end it.
+    is_unfinished: bool = False
+    # As a number of nodes.
+    max_unavailable: int = 1
+    # Nodes that are drained now, and that this run brings back first. A preview does not count them as out.
+    returning: Sequence[str] = ()
+    # See Survey.baseline.
+    baseline: Mapping[str, str] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> NodeChange:
+        return cls(**fields)

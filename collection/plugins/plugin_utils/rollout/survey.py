@@ -1,0 +1,165 @@
+"""All that is known of one host before any change: its declaration's faults, and each concern's preview."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ...module_utils.concerns.reconcile.plans.share import Share
+from ...module_utils.core.errors import Failure
+from ...module_utils.core.outcome import Preview, previews_from_json, previews_to_json
+from ...module_utils.core.steps import Disruption, OptIn, Step, before_any_change
+from ...module_utils.registry import CONCERNS
+from ..concerns.reconcile.members import MemberSurvey
+from .membership import Membership
+
+HARMFUL = {Disruption.INSTANCE_LOSS, Disruption.GPU_RESET, Disruption.REBOOT}
+MIG_CONCERNS = ("mig", "reconcile")
+# Steps that site.yml takes in its last play, once every node is back in service.
+BATCH_STEPS = ("start_batch", "profile_tasks")
+
+
+@dataclass(frozen=True)
+class BatchWork:
+    """What the last play has to do for a host's batch. batches.yml reads these fields."""
+
+    name: str | None
+    wait: bool
+    profile: bool
+    allow: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Survey:
+    host: str
+    # The concerns whose variable is set.
+    declared: tuple[str, ...] = ()
+    previews: Mapping[str, Preview] = field(default_factory=dict)
+    # Those that are in no preview: of the variables, of the pool, or of the visit to the node.
+    faults: tuple[Failure, ...] = ()
+    membership: Membership = field(default_factory=Membership)
+    # For the audit, the GPUs as they are.
+    gpus: Sequence[Mapping[str, Any]] = ()
+    # Where the host has a workload: what its pool is planned from, and once it is planned, the host's part.
+    member: MemberSurvey | None = None
+    share: Share | None = None
+    batch: BatchWork | None = None
+
+    @property
+    def failures(self) -> list[Failure]:
+        """What is wrong, or could not be read."""
+        return list(dict.fromkeys([*self.faults, *(each.failure for each in self.previews.values() if each.failure)]))
+
+    @property
+    def refusals(self) -> list[Failure]:
+        return [preview.refusal for preview in self.previews.values() if preview.refusal]
+
+    @property
+    def problems(self) -> list[Failure]:
+        """All that stops site.yml, as it is shown."""
+        return list(dict.fromkeys([*self.failures, *map(before_any_change, self.refusals)]))
+
+    def preview(self, concern: str) -> Preview:
+        return self.previews.get(concern) or Preview()
+
+    def plus(self, previews: Mapping[str, Preview]) -> Survey:
+        """Add the cluster's side of some concerns to the node's."""
+        joined = {concern: self.preview(concern).plus(preview) for concern, preview in previews.items()}
+        return replace(self, previews={**self.previews, **joined})
+
+    def steps(self, *concerns: str) -> list[Step]:
+        """Return the steps of some concerns, or of all."""
+        return [step for name in concerns or self.previews for step in self.preview(name).steps]
+
+    def converging_steps(self, concern: str) -> list[Step]:
+        return [step for step in self.steps(concern) if step.action not in BATCH_STEPS]
+
+    @property
+    def differs(self) -> list[str]:
+        return [name for name in CONCERNS if self.steps(name)]
+
+    @property
+    def to_converge(self) -> list[str]:
+        """The concerns that differ, and those that describe the node, which any change may outdate."""
+        return [
+            name
+            for name in CONCERNS
+            if self.converging_steps(name) or (name in self.previews and CONCERNS[name].describes_node)
+        ]
+
+    @property
+    def drain_record(self) -> Mapping[str, Any]:
+        """What a node outside Kubernetes remembers of a drain."""
+        return dict(self.preview("scheduler").values.get("record", {}))
+
+    @property
+    def is_disruptive(self) -> bool:
+        return any(map(is_disruptive, self.steps()))
+
+    @property
+    def needs_drain(self) -> bool:
+        """Also true for a restart or a reboot, where a drain is allowed."""
+        if self.membership.scheduler is None:
+            return False
+        demanded = any(OptIn.DRAIN in step.needs or step.occupants for step in self.steps())
+        return demanded or (self.is_disruptive and OptIn.DRAIN in self.membership.allow)
+
+    @property
+    def changes_devices(self) -> bool:
+        return any(step.changes_devices for step in self.steps())
+
+    def baseline(self) -> dict[str, str]:
+        """Identify the state that each disruptive concern starts from, by a hash of the steps that it has to take."""
+        return {name: _digest(self._work(name)) for name in self.previews if any(map(is_disruptive, self.steps(name)))}
+
+    def reasons_to_stay_out(self, baseline: Mapping[str, str]) -> list[str]:
+        """A node is fit for service if it can be read, and each concern is as declared or as it was."""
+        halfway = [
+            f"farfleet_{name} is neither as declared nor as it was ({', '.join(work)})"
+            for name, before in baseline.items()
+            if (work := self._work(name)) and _digest(work) != before
+        ]
+        return [*map(str, self.problems), *halfway]
+
+    def _work(self, concern: str) -> list[str]:
+        """Only the steps that jobs would notice count. Stored baselines are hashes of this, so it must not change."""
+        noticed = (step for step in self.steps(concern) if step.disruption != Disruption.NONE or step.changes_devices)
+        return [f"{step.target}: {step.summary}" for step in noticed]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "host": self.host,
+            "declared": list(self.declared),
+            "previews": previews_to_json(self.previews),
+            "faults": [fault.to_json() for fault in self.faults],
+            "membership": self.membership.to_json(),
+            "gpus": list(self.gpus),
+            "member": self.member and self.member.to_json(),
+            "share": self.share and self.share.to_json(),
+            "batch": self.batch and vars(self.batch),
+        }
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Survey:
+        return cls(
+            fields["host"],
+            tuple(fields["declared"]),
+            previews_from_json(fields["previews"]),
+            tuple(map(Failure.from_json, fields["faults"])),
+            Membership.from_json(fields["membership"]),
+            fields["gpus"],
+            fields["member"] and MemberSurvey.from_json(fields["member"]),
+            fields["share"] and Share.from_json(fields["share"]),
+            fields["batch"] and BatchWork(**fields["batch"]),
+        )
+
+
+def is_disruptive(step: Step) -> bool:
+    return bool(set(step.needs) - {OptIn.TAKEOVER} or step.occupants or step.disruption in HARMFUL)
+
+
+def _digest(work: list[str]) -> str:
+    return hashlib.sha256(json.dumps(work).encode()).hexdigest()[:12]

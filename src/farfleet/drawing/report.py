@@ -1,0 +1,51 @@
+"""A whole plan for the terminal: trees, a chart, and how good it is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import Plan
+
+from .labels import counted, gpu_name, seconds, some
+from .terminal import TerminalChart
+from .tree import instance_tree
+
+_MOST_TREES = 8
+_WAYS = {"timed": "Repartitioning", "far": "FAR", "static": "Static layout", "unpartitioned": "Whole GPUs"}
+
+
+def plan_report(plan: Plan) -> Group:
+    return Group(*_parts(plan))
+
+
+def headline(plan: Plan) -> str:
+    quality = "optimal" if plan.optimal else f"gap {plan.gap:.2%}" if plan.gap >= 1e-4 else "gap under 0.01%"
+    return f"Makespan {seconds(plan.makespan)}, lower bound {seconds(plan.lower_bound)}, {quality}"
+
+
+def _parts(plan: Plan) -> Iterator[RenderableType]:
+    working = [gpu for gpu in plan.gpus if not gpu.idle]
+    yield from map(instance_tree, working[:_MOST_TREES])
+    if len(working) > _MOST_TREES:
+        yield Text(f"... and {counted(len(working) - _MOST_TREES, 'more GPU')}; the JSON has them all.")
+    if idle := [gpu_name(gpu) for gpu in plan.gpus if gpu.idle]:
+        yield Text(f"No task for {some(idle, _MOST_TREES)}.")
+    if not working:
+        return
+    yield from (Text(), TerminalChart(plan.gpus), Text())
+    tasks = counted(sum(1 for _ in plan.runs()), "task")
+    kind = "Static" if plan.static else "FAR's" if plan.algorithm == "far" else "Timed"
+    yield Text(f"{kind} plan for {tasks} on {counted(len(working), 'GPU')}")
+    yield Text(headline(plan), style="bold")
+    own = {"static"} if plan.static else {"timed", "far", "static"} if plan.algorithm == "far" else {"timed"}
+    table = Table.grid("", "", "", padding=(0, 0, 0, 2), pad_edge=True)
+    for way, makespan in plan.makespans._asdict().items():
+        if way not in own:
+            change = f"{makespan / plan.makespan - 1:+.1%}" if makespan and plan.makespan else ""
+            shown = "no plan" if makespan is None else seconds(makespan)
+            table.add_row(_WAYS[way], Text(shown, justify="right"), Text(change, justify="right"))
+    yield table

@@ -1,0 +1,82 @@
+"""A compact chart of slices against time. It reads without colour."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.text import Text
+
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import GpuPlan
+
+from .labels import colour_of, gpu_name, seconds, size_of
+
+_MOST_GPUS_BY_SLICE = 4
+_MOST_ROWS = 16
+_LEVELS = " ▁▂▃▄▅▆▇█"
+
+
+@dataclass(frozen=True)
+class TerminalChart:
+    """A row for each memory slice of a few GPUs; for many, a row for each GPU or group, as high as it is full."""
+
+    gpus: Sequence[GpuPlan]
+    # The time at the right edge, to give two charts one scale. By default, the end of the last task.
+    horizon: float = 0.0
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        gpus = [gpu for gpu in self.gpus if not gpu.idle]
+        horizon = self.horizon or max((gpu.end for gpu in gpus), default=0.0)
+        if not horizon:
+            return
+        by_slice = len(gpus) <= _MOST_GPUS_BY_SLICE
+        group_size = math.ceil(len(gpus) / _MOST_ROWS)
+        groups = [gpus[at : at + group_size] for at in range(0, len(gpus), group_size)]
+        names = [gpu_name(group[0]) + (f" +{len(group) - 1}" if len(group) > 1 else "") for group in groups]
+        margin = min(max(map(cell_len, names), default=0), options.max_width // 3) + (4 if by_slice else 1)
+        width = max(min(options.max_width, 120) - margin, 10)
+        for name, group in zip(names, groups, strict=True):
+            if by_slice:
+                for row, bar in enumerate(_slice_rows(group[0], horizon, width)):
+                    yield Text.assemble(set_cell_size("" if row else name, margin - 4), f"{row:3} ", bar)
+            else:
+                yield Text.assemble(set_cell_size(name, margin), (_fullness(group, horizon, width), "cyan"))
+        legend = "memory slices; · is free" if by_slice else "height is the share of slices at work"
+        axis = "0" + legend.center(width - 1 - len(seconds(horizon))) + seconds(horizon)
+        yield Text(" " * margin + axis, style="dim", no_wrap=True)
+
+
+def _slice_rows(gpu: GpuPlan, horizon: float, width: int) -> Iterator[Text]:
+    def column(time: float) -> int:
+        return round(min(time, horizon) / horizon * width)
+
+    for row in range(gpu.slices):
+        bar, drawn = Text(no_wrap=True), 0
+        for instance in sorted((each for each in gpu.instances if row in each.slices), key=lambda each: each.ready_at):
+            style = f"black on {colour_of(size_of(instance))}"
+            spans = [(0.0, instance.ready_at, "busy", "reverse dim")] if instance.create_at is None else []
+            for start, end, name, look in spans + [(run.start, run.end, run.name, style) for run in instance.tasks]:
+                left, right = max(column(start), drawn), column(end)
+                if right > left:
+                    label = name if row == instance.start else ""
+                    bar.append("·" * (left - drawn), "dim")
+                    bar.append(set_cell_size(f"│{label}{'░' * width}", right - left), look)
+                    drawn = right
+        yield bar.append("·" * (width - drawn), "dim")
+
+
+def _fullness(gpus: Sequence[GpuPlan], horizon: float, width: int) -> str:
+    full = [0.0] * width
+    for gpu in gpus:
+        # The last memory slice of a card with eight has no compute slice of its own, so it is never missed.
+        usable = 7 if gpu.slices == 8 else gpu.slices
+        for instance in gpu.instances:
+            part = (min(instance.slices.stop, usable) - instance.start) / usable / len(gpus)
+            for run in instance.tasks:
+                left, right = run.start / horizon * width, run.end / horizon * width
+                for cell in range(int(left), min(math.ceil(right), width)):
+                    full[cell] += part * (min(right, cell + 1) - max(left, cell))
+    return "".join(_LEVELS[round(min(part, 1) * (len(_LEVELS) - 1))] for part in full)

@@ -1,0 +1,120 @@
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, Refused
+from ansible_collections.farfleet.node.plugins.module_utils.core.outcome import Preview
+from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Disruption, OptIn, Step
+from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.clusters import ClusterFindings
+from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.planned_pools import PlannedPools
+from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.survey import Survey
+from farfleet.audit.formats import MARKDOWN_LIMIT, as_markdown, as_prometheus
+from farfleet.audit.report import ConcernStep, HostReport, Report, State, report_of
+from farfleet.cli.audit import FORMATS
+from farfleet.inventory import TaskResult
+from tests.support.mig import make_node, node_info
+
+HOSTILE = "[bold]a|b[/x] <img src=x> [l](http://example.com) @team `c` \\\x1b[2J\n# h"
+
+
+def step(**fields):
+    return Step("destroy", "GPU 0", "destroy 1g.10gb@0", **fields)
+
+
+def drifted(name="n1", **fields):
+    return HostReport(name, State.DRIFTED, [ConcernStep("mig", step(disruption=Disruption.INSTANCE_LOSS))], **fields)
+
+
+def sorted_host(previews=(), faults=(), **found):
+    results = {
+        "plan_pools": PlannedPools().to_json(),
+        "survey": Survey("n1", previews=dict(previews), faults=faults).to_json(),
+        "rollout": {"findings": {"n1": ClusterFindings(**found.get("cluster", {})).to_json()}},
+    }
+    return report_of([TaskResult("n1", module, "ok", result) for module, result in results.items()]).hosts[0]
+
+
+# They read alike, so only their kind tells them apart.
+REFUSAL, FAULT = Refused("in the way").failure, FarfleetError("in the way").failure
+
+
+@pytest.mark.parametrize(
+    ("found", "state"),
+    [
+        ({"previews": {"mig": Preview(warnings=("a",))}}, State.CLEAN),
+        ({"previews": {"mig": Preview((step(disruption=Disruption.REBOOT),))}}, State.PENDING_REBOOT),
+        ({"previews": {"mig": Preview(failure=REFUSAL)}}, State.DRIFTED),
+        ({"previews": {"mig": Preview(failure=FAULT)}}, State.FAILED),
+        ({"previews": {"mig": Preview(failure=REFUSAL), "labels": Preview(failure=FAULT)}}, State.FAILED),
+        ({"faults": [REFUSAL]}, State.DRIFTED),
+        ({"faults": [FAULT]}, State.FAILED),
+        ({"cluster": {"is_unfinished": True}}, State.DRIFTED),
+        ({"cluster": {"previews": {"labels": Preview((step(),))}}}, State.DRIFTED),
+        ({"cluster": {"faults": [FAULT]}}, State.FAILED),
+        ({"cluster": {"previews": {"mlu": Preview((step(needs=(OptIn.DRAIN,)),), refusal=REFUSAL)}}}, State.DRIFTED),
+        ({"cluster": {"previews": {"mlu": Preview(failure=FAULT)}}}, State.FAILED),
+    ],
+)
+def test_a_refusal_is_drift_and_a_fault_is_not(found, state):
+    assert sorted_host(**found).state is state
+
+
+@pytest.mark.parametrize(
+    ("states", "stale", "status"),
+    [
+        ("clean", [], 0),
+        ("clean", ["plan.json"], 3),
+        ("pending_reboot", [], 3),
+        ("clean unreachable", [], 1),
+        ("drifted unreachable", [], 3),
+        ("drifted failed", [], 1),
+    ],
+)
+def test_the_exit_status(states, stale, status):
+    assert Report([HostReport(state, State(state)) for state in states.split()], stale, 0).exit_status == status
+
+
+@pytest.mark.parametrize("name", ["table", "markdown"])
+def test_the_layouts_are_drawn_as_they_are_and_as_declared(tmp_path, name):
+    (gpu,) = node_info(make_node(tmp_path, ["3g.40gb@4"]))["gpus"]
+    text = FORMATS[name](Report([drifted(gpus=[gpu], declared_gpus=[{**gpu, "instances": []}])], [], 0))
+    assert re.search(r"\.{24}\[ +3g\.40gb +\]\n(.*\n)?.*\.{48}\n", text)
+    assert "destroy 1g.10gb@0 (instance loss)" in text
+
+
+def test_text_stays_text_in_the_table():
+    text = FORMATS["table"](Report([drifted("[red]n", obstacles=[HOSTILE])], [], 0))
+    assert ("[bold]a|b[/x]" in text, text.count("[red]n"), "\x1b" in text) == (True, 2, False)
+
+
+@settings(max_examples=50)
+@given(st.just(HOSTILE) | st.text("ab|\\`*_[]()<>#!&~\n -:/@", min_size=1))
+def test_text_stays_text_in_markdown(text):
+    def tags(words):
+        page = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+        html = page.render(as_markdown(Report([drifted(f"n{words}n", obstacles=[words])], [words], 0)))
+        return re.findall(r"<(/?\w+)", html)
+
+    assert tags(text) == tags("plain")
+
+
+def test_markdown_fits_a_comment_and_notifies_nobody():
+    text = as_markdown(Report([drifted(f"n{number}", obstacles=[HOSTILE]) for number in range(1000)], [], 0))
+    assert MARKDOWN_LIMIT - 1000 < len(text) < 65_536
+    assert ("would not fit" in text, "@team" in text, "://" in text) == (True, False, False)
+
+
+def test_every_prometheus_line_is_well_formed():
+    host = drifted('a"b\\c\nd', last_pull={"time": 7, "error": "unsigned"})
+    lines = as_prometheus(Report([host], ["plan.json"], 9)).splitlines()
+    label = r'\w+="(?:[^"\\]|\\["\\n])*"'
+    assert all(re.fullmatch(rf"# (HELP|TYPE) \w+ .+|\w+(\{{{label}(,{label})*\}})? \d+", line) for line in lines)
+    assert {
+        r'farfleet_host_state{host="a\"b\\c\nd",state="drifted"} 1',
+        r'farfleet_host_last_pull_failed{host="a\"b\\c\nd"} 1',
+        'farfleet_hosts{state="clean"} 0',
+        "farfleet_stale_plans 1",
+    } <= set(lines)
