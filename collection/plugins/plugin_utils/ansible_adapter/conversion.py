@@ -5,6 +5,7 @@ The schema gives each option's type. A value that cannot be converted stays as i
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -56,7 +57,7 @@ def _convert_contents(value: Any, rule: Rule, schema: str) -> Any:
 def _forms(rule: Rule, schema: str) -> Iterator[tuple[str, Rule, str]]:
     """Yield each type that a rule allows, with the rule for it and the schema that holds that rule."""
     rule, schema = schemas.resolved(rule, schema)
-    kinds = rule.get("type", ())
+    kinds = "const" if "const" in rule else rule.get("type", ())
     for kind in [kinds] if isinstance(kinds, str) else kinds:
         yield kind, rule, schema
     for option in () if kinds else rule.get("anyOf", rule.get("oneOf", ())):
@@ -64,6 +65,8 @@ def _forms(rule: Rule, schema: str) -> Iterator[tuple[str, Rule, str]]:
 
 
 def _has_form(value: Any, kind: str, rule: Rule) -> bool:
+    if kind == "const":
+        return bool(value == rule["const"])
     if isinstance(value, bool):
         return kind == "boolean"
     # `devices: "0,1"` and `max_unavailable: "2"` are text, but not the text that those options take.
@@ -72,8 +75,11 @@ def _has_form(value: Any, kind: str, rule: Rule) -> bool:
 
 
 def _to_list(value: Any, rule: Rule) -> list[Any]:
-    if isinstance(value, int | float | dict):
-        return [value]
+    # On the command line, JSON is the only way to write a list of mappings.
+    if isinstance(value, str) and value.startswith(("[", "{")):
+        value = json.loads(value)
+    if isinstance(value, list | int | float | dict):
+        return value if isinstance(value, list) else [value]
     # A command or a label selector would change its meaning if it were split, or taken for one word.
     if not isinstance(value, str) or (rule.get("x-no-split") and re.search(r"[\s,]", value)):
         raise TypeError
