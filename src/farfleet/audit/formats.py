@@ -1,22 +1,17 @@
-"""The audit as JSON, as Markdown for a pull request, and as a Prometheus text file."""
+"""The audit for programs: JSON, and a Prometheus text file."""
 
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..drawing.cards import slice_bar
-from . import wording
-from .report import HostReport, Report, Result, State, layout
+from .report import AuditReport, HostReport, HostState, layout
 
 JSON_VERSION = 1
-# GitHub takes a comment of up to 65,536 characters.
-MARKDOWN_LIMIT = 60_000
 
 
-def as_json(report: Report) -> str:
+def as_json(report: AuditReport) -> str:
     document = {
         "version": JSON_VERSION,
         "time": report.time,
@@ -44,47 +39,7 @@ def _json_host(host: HostReport) -> dict[str, Any]:
     }
 
 
-def as_markdown(report: Report) -> str:
-    """Clean hosts are only counted, unless they have a warning."""
-    shown = [host for host in report.hosts if host.state is not State.CLEAN or host.warnings]
-    parts = ["## farfleet audit\n\n", *(f"{_escape(line)}\n\n" for line in wording.stale_plans(report))]
-    parts.append(f"{wording.headline(report)}\n")
-    if shown:
-        parts.append("\n| Host | State | Differs in | Fixing it causes |\n|---|---|---|---|\n")
-    for host in shown:
-        cells = (host.name, host.state.label, wording.differing(host), wording.disruption(host))
-        parts.append(f"| {' | '.join(map(_escape, cells))} |\n")
-    text = ""
-    for part in [*parts, *map(_markdown_host, shown)]:
-        if len(text) + len(part) > MARKDOWN_LIMIT:
-            return f"{text}\nThe rest would not fit in a comment. `farfleet audit --json` has all of it.\n"
-        text += part
-    return text
-
-
-def _markdown_host(host: HostReport) -> str:
-    present = {gpu["uuid"]: gpu for gpu in host.gpus}
-    pictures = "".join(
-        _picture(gpu, when)
-        for each in host.declared_gpus
-        for gpu, when in ((present[each["uuid"]], "now"), (each, "declared"))
-    )
-    lines = "".join(f"- **{_escape(heading)}**: {_escape(line)}\n" for heading, line in wording.details(host))
-    return "\n".join(filter(None, [f"\n### {_escape(host.name)}\n", pictures, lines]))
-
-
-def _picture(gpu: Result, when: str) -> str:
-    """Indented, because no text can end such a code block from within its line."""
-    return f"    GPU {gpu['index']} {when:8} {wording.printable(slice_bar(gpu))}\n"
-
-
-def _escape(text: str) -> str:
-    escaped = re.sub(r"[\\`*_\[\]<>|#!~&$]", r"\\\g<0>", wording.printable(text))
-    # A backslash does not stop GitHub from notifying an @name or linking a URL; an empty comment inside does.
-    return re.sub(r"(?<!\w)@|:(?=//)|www(?=\.)", r"\g<0><!-- -->", escaped)
-
-
-def as_prometheus(report: Report) -> str:
+def as_prometheus(report: AuditReport) -> str:
     hosts = report.hosts
     pulled = [(host, host.last_pull) for host in hosts if host.last_pull]
     metrics = [
@@ -94,7 +49,7 @@ def as_prometheus(report: Report) -> str:
         _gauge(
             "host_state",
             "1 for the state that the host is in.",
-            (({"host": host.name, "state": state}, host.state is state) for host in hosts for state in State),
+            (({"host": host.name, "state": state}, host.state is state) for host in hosts for state in HostState),
         ),
         _gauge("host_steps", "Steps that would fix the host.", (({"host": h.name}, len(h.steps)) for h in hosts)),
         _gauge(

@@ -1,4 +1,4 @@
-"""Sorts hosts by what the audit playbook found."""
+"""Runs the audit playbook, and works out each host's state from its results."""
 
 from __future__ import annotations
 
@@ -14,23 +14,19 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.clusters imp
 from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.planned_pools import PlannedPools
 from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.survey import MIG_CONCERNS, Survey
 
-from ..inventory import TaskResult, preview_playbook
+from ..inventory.ansible_runs import TaskResult, preview_playbook
 
 Result = Mapping[str, Any]
 UNFINISHED = "An earlier run began a change on this node and did not end it."
 
 
-class State(StrEnum):
+class HostState(StrEnum):
     CLEAN = "clean"
     DRIFTED = "drifted"
     PENDING_REBOOT = "pending_reboot"
     UNREACHABLE = "unreachable"
-    # Its variables are wrong, or something of it could not be read.
+    # The host's variables are wrong, or part of its state could not be read.
     FAILED = "failed"
-
-    @property
-    def label(self) -> str:
-        return self.replace("_", " ")
 
 
 class ConcernStep(NamedTuple):
@@ -41,9 +37,9 @@ class ConcernStep(NamedTuple):
 @dataclass(frozen=True)
 class HostReport:
     name: str
-    state: State
+    state: HostState
     steps: Sequence[ConcernStep] = ()
-    # What would make site.yml refuse, or what it has yet to finish.
+    # Reasons why site.yml would refuse the host, and changes that an earlier run left unfinished.
     obstacles: Sequence[str] = ()
     errors: Sequence[str] = ()
     warnings: Sequence[str] = ()
@@ -51,13 +47,13 @@ class HostReport:
     # By concern.
     diff: Mapping[str, Any] = field(default_factory=dict)
     gpus: Sequence[Result] = ()
-    # Those whose layout would change, as they would be.
+    # The GPUs whose layout would change, each with its declared layout.
     declared_gpus: Sequence[Result] = ()
     last_pull: Result | None = None
 
     @property
     def disruption(self) -> Disruption:
-        """The worst that fixing it would cause."""
+        """The worst disruption that fixing the host would cause."""
         order = list(Disruption)
         return max((step.disruption for _, step in self.steps), key=order.index, default=Disruption.NONE)
 
@@ -67,49 +63,49 @@ class HostReport:
 
 
 @dataclass(frozen=True)
-class Report:
+class AuditReport:
     hosts: Sequence[HostReport]
     # The plan files that site.yml would write.
     stale_plans: Sequence[str]
     time: int
 
     @property
-    def counts(self) -> dict[State, int]:
-        return {state: sum(host.state is state for host in self.hosts) for state in State}
+    def counts(self) -> dict[HostState, int]:
+        return {state: sum(host.state is state for host in self.hosts) for state in HostState}
 
     @property
     def exit_status(self) -> int:
         counts = self.counts
-        if counts[State.FAILED]:
+        if counts[HostState.FAILED]:
             return 1
-        if self.stale_plans or counts[State.DRIFTED] or counts[State.PENDING_REBOOT]:
+        if self.stale_plans or counts[HostState.DRIFTED] or counts[HostState.PENDING_REBOOT]:
             return 3
-        return 1 if counts[State.UNREACHABLE] else 0
+        return 1 if counts[HostState.UNREACHABLE] else 0
 
 
-def audit(inventory: Sequence[str], limit: str | None = None) -> Report:
+def audit(inventory: Sequence[str], limit: str | None = None) -> AuditReport:
     return report_of(preview_playbook("audit", inventory, limit))
 
 
-def report_of(results: Sequence[TaskResult]) -> Report:
-    for_all: dict[str, Result] = {}
-    last: dict[str, TaskResult] = {}
+def report_of(results: Sequence[TaskResult]) -> AuditReport:
+    by_module: dict[str, Result] = {}
+    last_survey: dict[str, TaskResult] = {}
     for each in results:
         if each.module == "survey":
-            last[each.host] = each
+            last_survey[each.host] = each
         elif each.status == "ok":
-            for_all[each.module] = each.result
+            by_module[each.module] = each.result
         else:
             raise FarfleetError(f"the audit could not be finished: {each.message}")
-    findings = for_all.get("rollout", {}).get("findings", {})
+    findings = by_module.get("rollout", {}).get("findings", {})
     hosts = [
-        host_report(Survey.from_json(each.result), ClusterFindings.from_json(findings[name]))
+        _report_host(Survey.from_json(each.result), ClusterFindings.from_json(findings[name]))
         if each.status == "ok" and name in findings
-        else _unread(each)
-        for name, each in sorted(last.items())
+        else _report_unread_host(each)
+        for name, each in sorted(last_survey.items())
     ]
-    stale_plans = PlannedPools.from_json(for_all["plan_pools"]).files if "plan_pools" in for_all else {}
-    return Report(hosts, sorted(stale_plans), int(time.time()))
+    stale_plans = PlannedPools.from_json(by_module["plan_pools"]).files if "plan_pools" in by_module else {}
+    return AuditReport(hosts, sorted(stale_plans), int(time.time()))
 
 
 def layout(gpu: Result) -> list[str] | None:
@@ -123,12 +119,12 @@ def layout(gpu: Result) -> list[str] | None:
     ]
 
 
-def _unread(last: TaskResult) -> HostReport:
-    state = State.UNREACHABLE if last.status == "unreachable" else State.FAILED
-    return HostReport(last.host, state, errors=[last.message or "The audit ended before this host's turn."])
+def _report_unread_host(outcome: TaskResult) -> HostReport:
+    state = HostState.UNREACHABLE if outcome.status == "unreachable" else HostState.FAILED
+    return HostReport(outcome.host, state, errors=[outcome.message or "The audit ended before this host's turn."])
 
 
-def host_report(on_node: Survey, found: ClusterFindings) -> HostReport:
+def _report_host(on_node: Survey, found: ClusterFindings) -> HostReport:
     survey = found.added_to(on_node)
     previews, steps = survey.previews, survey.steps()
     errors = [str(each) for each in survey.failures if not each.is_refusal]
@@ -136,11 +132,11 @@ def host_report(on_node: Survey, found: ClusterFindings) -> HostReport:
     obstacles += [UNFINISHED] if found.is_unfinished else []
     declared_gpus = _changing_gpus(survey)
     if errors:
-        state = State.FAILED
+        state = HostState.FAILED
     elif _awaits_reboot(survey, declared_gpus):
-        state = State.PENDING_REBOOT
+        state = HostState.PENDING_REBOOT
     else:
-        state = State.DRIFTED if steps or obstacles else State.CLEAN
+        state = HostState.DRIFTED if steps or obstacles else HostState.CLEAN
     return HostReport(
         survey.host,
         state,
@@ -170,5 +166,5 @@ def _changing_gpus(survey: Survey) -> list[Result]:
 def _awaits_reboot(survey: Survey, declared_gpus: Sequence[Result]) -> bool:
     """True if a step reboots, or a GPU's declared MIG mode is set and not yet in effect."""
     wanted = {gpu["uuid"]: gpu["mig_enabled"] for gpu in declared_gpus}
-    is_staged = any(gpu["mig_enabled"] != gpu["mig_pending"] == wanted.get(gpu["uuid"]) for gpu in survey.gpus)
-    return is_staged or any(step.disruption == Disruption.REBOOT for step in survey.steps())
+    is_pending = any(gpu["mig_enabled"] != gpu["mig_pending"] == wanted.get(gpu["uuid"]) for gpu in survey.gpus)
+    return is_pending or any(step.disruption == Disruption.REBOOT for step in survey.steps())

@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import io
 import sys
 from pathlib import Path
 
 import click
-from rich.console import Console
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import write_atomically
 
-from ..audit.formats import as_json, as_markdown, as_prometheus
-from ..audit.report import Report, audit
-from ..audit.table import as_table
-from ..audit.wording import headline
-
-FILE_WIDTH = 120
+from ..audit.formats import as_json, as_prometheus
+from ..audit.report import AuditReport, audit
+from ..drawing import console
+from ..drawing.audit import as_markdown, as_table, headline
 
 
-def _table_text(report: Report) -> str:
-    text = io.StringIO()
-    Console(file=text, width=FILE_WIDTH, color_system=None).print(as_table(report))
-    return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
+def _table_text(report: AuditReport) -> str:
+    return console.as_text(as_table(report))
 
 
 FORMATS = {"table": _table_text, "json": as_json, "markdown": as_markdown, "prometheus": as_prometheus}
@@ -43,13 +37,13 @@ def command(sources: tuple[str, ...], limit: str | None, name: str | None, wants
     if wants_json and name not in (None, "json"):
         raise click.UsageError(f"--json and --format {name} disagree.")
     name = "json" if wants_json else name or "table"
-    with Console(stderr=True).status("Reading the fleet"):
+    with console.spinner("Reading the fleet"):
         report = audit(sources, limit)
     if out:
         write_atomically(out, FORMATS[name](report).encode())
         click.echo(headline(report), err=True)
     elif name == "table" and sys.stdout.isatty():
-        Console().print(as_table(report))
+        console.show(as_table(report))
     else:
         click.echo(FORMATS[name](report), nl=False)
     raise SystemExit(report.exit_status)

@@ -16,11 +16,11 @@ from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler_c
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler_config.offer import Offer
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
-from ansible_collections.farfleet.node.plugins.module_utils.hardware.cpu import facts as cpuset_facts
-from ansible_collections.farfleet.node.plugins.module_utils.node import info as node_info
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.cpu import facts
+from ansible_collections.farfleet.node.plugins.module_utils.node import info
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mig.mig_parted import export_config
 
-from .. import inventory
+from ..inventory import ansible_runs
 
 MIG_PARTED = "mig-parted"
 DEFAULT_CONFIG_NAME = "current"
@@ -41,14 +41,14 @@ def command(format_name: str, host: str | None, sources: tuple[str, ...], name: 
         raise click.UsageError("HOST needs -i INVENTORY.")
     if name is not None and format_name != MIG_PARTED:
         raise click.UsageError(f"--name is for {MIG_PARTED}.")
-    facts = _remote(sources, host) if sources else _local()
-    if facts["gpu_error"]:
-        raise FarfleetError(facts["gpu_error"], where=host or "")
+    node = _remote(sources, host) if sources else _local()
+    if node["gpu_error"]:
+        raise FarfleetError(node["gpu_error"], where=host or "")
     if format_name == MIG_PARTED:
-        values = export_config(facts["gpus"], name or DEFAULT_CONFIG_NAME)
+        values = export_config(node["gpus"], name or DEFAULT_CONFIG_NAME)
         text = yaml.safe_dump(values, sort_keys=False)
     else:
-        rendered = render(Offer.parse(facts, "all"), Settings.parse({"format": format_name}))
+        rendered = render(Offer.parse(node, "all"), Settings.parse({"format": format_name}))
         text, values = rendered.text, rendered.values
         for note in rendered.notes:
             click.echo(f"warning: {note}", err=True)
@@ -57,11 +57,11 @@ def command(format_name: str, host: str | None, sources: tuple[str, ...], name: 
 
 def _local() -> dict[str, Any]:
     host = Host.local(read_only=True)
-    return {**node_info.describe_gpus(host), "cpus": cpuset_facts.describe(host)}
+    return {**info.describe_gpus(host), "cpus": facts.describe(host)}
 
 
 def _remote(sources: tuple[str, ...], host: str | None) -> dict[str, Any]:
-    outcomes = inventory.node_info(sources, host)
+    outcomes = ansible_runs.node_info(sources, host)
     if len(outcomes) > 1:
         raise InvalidInput(
             f"{len(outcomes)} hosts are selected, and an export describes one",

@@ -9,7 +9,7 @@ import click
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, from_os_error
 
-# Each is `command` in the module of its name, imported when used: the solver and Ansible are slow to load.
+# Each names a module here that defines `command`. It is imported on use, as the solver and Ansible are slow to load.
 COMMANDS = ("demo", "init", "validate", "plan", "audit", "run", "profile", "status", "cancel", "retry", "export")
 
 

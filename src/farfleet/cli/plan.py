@@ -16,8 +16,10 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest impo
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import parse_gpu_list
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import MAX_EFFORT, Options
 
+from ..drawing.console import show
 from ..drawing.gantt import chart_format, write_gantt
 from ..drawing.progress import planning_progress
+from ..drawing.report import headline, plan_report
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _OFFLINE_ONLY = ("workload", "gpus", "static", "algorithm", "effort")
@@ -69,9 +71,9 @@ def command(
             raise click.UsageError("With -i, the workload, the GPUs and how to plan come from farfleet_reconcile.")
         from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile import plan_file
 
-        from ..inventory_plan import plan_inventory
+        from ..inventory.pool_plan import plan_inventory
 
-        # With the keys in the order of a plan file, so that reconcile finds the very file that it would write.
+        # Keep a plan file's order of keys, so that --out writes the same bytes as reconcile, which then leaves it.
         document = json.loads(plan_file.render(plan_inventory(inventory, pool)))
     elif workload is None or gpus is None or pool is not None:
         raise click.UsageError("Give WORKLOAD and --gpus, or -i INVENTORY with an optional --pool.")
@@ -103,12 +105,8 @@ def _emit(document: dict[str, Any], as_json: bool, out: Path | None, gantt: Path
     if as_json:
         click.echo(json.dumps(document))
     if gantt or not as_json:
-        from rich.console import Console
-
-        from ..drawing.report import headline, plan_report
-
         plan = Plan.from_json(document)
         if not as_json:
-            Console().print(plan_report(plan))
+            show(plan_report(plan))
         if gantt:
             write_gantt({headline(plan): plan.gpus}, gantt)

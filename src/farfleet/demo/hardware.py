@@ -31,11 +31,8 @@ NODES: dict[str, Callable[[Path], SimulatedNode]] = {
 }
 
 
-def main(folder: Path) -> None:
-    if folder.name not in NODES:
-        sys.exit(f"The example has no simulated node {folder.name}; it has {', '.join(NODES)}.")
-    print(NODES[folder.name](folder).python)
-
-
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    wanted = Path(sys.argv[1])
+    if wanted.name not in NODES:
+        sys.exit(f"The example has no simulated node {wanted.name}; it has {', '.join(NODES)}.")
+    print(NODES[wanted.name](wanted).python)

@@ -1,4 +1,4 @@
-"""Plans, converges, pictures and converges again, on a copy of the example fleet."""
+"""The demo: on a copy of the example fleet it plans, converges, draws the GPUs, and converges again."""
 
 from __future__ import annotations
 
@@ -10,18 +10,16 @@ from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
-from rich.console import Console
-from rich.text import Text
-
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import Plan
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import write_atomically
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile import plan_file
 
+from ..drawing import console
 from ..drawing.cards import SlicePicture
 from ..drawing.report import plan_report
-from ..inventory import ansible_command, node_info
-from ..inventory_plan import plan_inventory
+from ..inventory.ansible_runs import ansible_command, node_info
+from ..inventory.pool_plan import plan_inventory
 from .hardware import NODES
 
 EXAMPLE = Path(__file__).parent / "fleet"
@@ -30,38 +28,31 @@ CAVEAT = "The hardware is simulated, and the example's task times are illustrati
 
 
 def tour(folder: Path) -> None:
-    console = Console(highlight=False)
     shutil.copytree(EXAMPLE, folder, ignore=shutil.ignore_patterns(".nodes", "plans"), dirs_exist_ok=True)
     for name, create in NODES.items():
         create(folder / ".nodes" / name)
-    console.print(CAVEAT)
+    console.show(CAVEAT)
     with chdir(folder), _own_ansible_settings(folder):
-        _heading(console, "1. The plan", "farfleet plan -i inventory --out plans/nightly.json")
+        console.show_heading("1. The plan", "farfleet plan -i inventory --out plans/nightly.json")
         plan = plan_inventory(INVENTORY, None)
         write_atomically(Path("plans/nightly.json"), plan_file.render(plan).encode())
-        console.print(plan_report(Plan.from_json(plan.to_json())))
+        console.show(plan_report(Plan.from_json(plan.to_json())))
 
-        _heading(console, "2. Converging", "ansible-playbook site.yml")
-        changes = _run_site(console)
+        console.show_heading("2. Converging", "ansible-playbook site.yml")
+        changes = _run_site()
 
-        _heading(console, "3. Each GPU's slices, read back", "ansible all -m farfleet.node.node_info")
+        console.show_heading("3. Each GPU's slices, read back", "ansible all -m farfleet.node.node_info")
         for host, outcome in sorted(node_info(INVENTORY).items()):
             if outcome.status != "ok":
                 raise FarfleetError(outcome.message, where=host)
             if outcome.result["gpus"]:
-                console.print(SlicePicture(outcome.result["gpus"], title=host))
+                console.show(SlicePicture(outcome.result["gpus"], title=host))
 
-        _heading(console, "4. A second run", "ansible-playbook site.yml")
-        if _run_site(console):
+        console.show_heading("4. A second run", "ansible-playbook site.yml")
+        if _run_site():
             raise FarfleetError("the second run changed something", remedy="That is a bug; please report it.")
-    console.print(f"\nThe first run reported {changes} changes, and the second none.", style="bold")
-    console.print(CAVEAT)
-
-
-def _heading(console: Console, title: str, command: str) -> None:
-    console.print()
-    console.rule(Text(title, style="bold"), align="left")
-    console.print(f"$ {command}", style="dim")
+    console.show(f"\nThe first run reported {changes} changes, and the second none.", style="bold")
+    console.show(CAVEAT)
 
 
 @contextmanager
@@ -82,22 +73,19 @@ def _own_ansible_settings(folder: Path) -> Iterator[None]:
         os.environ.update(before)
 
 
-def _run_site(console: Console) -> int:
+def _run_site() -> int:
     """Show the playbook's output as it comes, and return the number of changes in its recap."""
     changes = 0
     with subprocess.Popen(
         [*ansible_command("playbook"), "site.yml"],
-        env={**os.environ, "ANSIBLE_FORCE_COLOR": str(console.is_terminal)},
+        env={**os.environ, "ANSIBLE_FORCE_COLOR": str(console.is_terminal())},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
     ) as playbook:
         for output in playbook.stdout or ():
-            line = Text.from_ansi(output.rstrip())
-            if line.plain:
-                console.print(line, soft_wrap=True)
-            changes += sum(map(int, re.findall(r"\bchanged=(\d+)", line.plain)))
+            changes += sum(map(int, re.findall(r"\bchanged=(\d+)", console.relay(output))))
     if playbook.returncode:
         raise FarfleetError(f"ansible-playbook exited with {playbook.returncode}", remedy="Its output above says why.")
     return changes

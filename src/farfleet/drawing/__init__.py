@@ -1,1 +1,1 @@
-"""Plans as text and pictures. Each takes `GpuPlan`s, so it shows a finished run as well as a planned one."""
+"""Tables, charts and pictures. Only this package uses rich and matplotlib, or chooses a colour."""

@@ -8,14 +8,15 @@ from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
+
+from .palette import colour_of, size_of
 
 Described = Mapping[str, Any]
 
 # Both are multiples of every card's number of memory slices: 4, 8 and 12.
 WIDE_BAR, NARROW_BAR = 72, 48
-COLOURS = {1: "cyan", 2: "green", 3: "yellow", 4: "magenta"}
 BUSY_MARK = "*"
 
 
@@ -29,14 +30,12 @@ class SlicePicture:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         names = [f"GPU {gpu['index']} {gpu['model']}" for gpu in self.gpus]
         notes = [_note(gpu) for gpu in self.gpus]
-        beside = sum(max(map(cell_len, column), default=0) + 1 for column in (names, notes))
-        width = WIDE_BAR if beside + WIDE_BAR <= options.max_width else NARROW_BAR
+        text_width = sum(max(map(cell_len, column), default=0) + 1 for column in (names, notes))
+        width = WIDE_BAR if text_width + WIDE_BAR <= options.max_width else NARROW_BAR
         # Where there is no room beside the bars, each note goes beneath its own.
-        fits = beside + width <= options.max_width
-        table = Table.grid(padding=(0, 1, 0, 0))
-        table.add_column(overflow="fold")
-        table.add_column(no_wrap=True, width=width)
-        table.add_column(overflow="fold", style="dim")
+        fits = text_width + width <= options.max_width
+        columns = Column(overflow="fold"), Column(no_wrap=True, width=width), Column(overflow="fold", style="dim")
+        table = Table.grid(*columns, padding=(0, 1, 0, 0))
         for gpu, name, note in zip(self.gpus, names, notes, strict=True):
             table.add_row(Text(name), Text.assemble(*_segments(gpu, width)), Text(note if fits else ""))
             if note and not fits:
@@ -61,7 +60,7 @@ def _segments(gpu: Described, width: int) -> Iterator[tuple[str, str]]:
     for instance in gpu["instances"]:
         left, right = (width * edge // slices for edge in (instance["start"], instance["start"] + instance["size"]))
         busy = any(device["processes"] for device in instance["devices"])
-        colour = COLOURS.get(int(instance["profile"].partition("g")[0]), "blue")
+        colour = colour_of(instance["profile"])
         yield "." * (left - drawn), "dim"
         yield _box(_labels(instance), right - left, busy=busy), f"bold {colour}" if busy else colour
         drawn = right
@@ -71,7 +70,7 @@ def _segments(gpu: Described, width: int) -> Iterator[tuple[str, str]]:
 def _labels(instance: Described) -> list[str]:
     """Return ways to name an instance, longest first."""
     profile, devices = instance["profile"], instance["devices"]
-    size, suffix = profile.partition(".")[0], profile.partition("gb")[2]
+    size, suffix = size_of(profile), profile.partition("gb")[2]
     if [device["name"] for device in devices] == [profile]:
         return [profile, size + suffix, size]
     parts = "+".join(f"{device['compute_slices']}c" for device in devices) or "empty"

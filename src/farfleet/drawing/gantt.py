@@ -16,16 +16,17 @@ from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.p
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import write_atomically
 
-from .labels import colour_of, gpu_name, size_of
+from .labels import gpu_name
+from .palette import DARK_GREY, LIGHT_GREY, colour_of, size_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _RECONFIGURING, _EARLIER_WORK = "create or destroy", "earlier work"
-_GREYS = {_RECONFIGURING: "#333333", _EARLIER_WORK: "#c8c8c8"}
+_GREYS = {_RECONFIGURING: DARK_GREY, _EARLIER_WORK: LIGHT_GREY}
 # In inches.
-_WIDTH, _TALLEST_GPU, _LINE, _LETTER = 11.0, 2.6, 0.115, 0.062
-# A GPU's row is 1 high, and its slices leave this gap to the next.
+_WIDTH, _TALLEST_GPU, _LINE_HEIGHT, _LETTER_WIDTH = 11.0, 2.6, 0.115, 0.062
+# The part of each GPU's row that is left blank, to set it off from the next.
 _GAP = 0.12
 
 
@@ -39,7 +40,7 @@ class _Bar(NamedTuple):
 
 
 def chart_format(path: Path) -> str:
-    """Lets a command refuse a file name before it spends time on the chart's content."""
+    """Return `svg` or `png`. Commands call this first, to refuse a wrong name before they plan or run anything."""
     suffix = path.suffix.lower().removeprefix(".")
     if suffix not in ("svg", "png"):
         raise InvalidInput("a chart is SVG or PNG", where=str(path), remedy="End the name in .svg or .png.")
@@ -56,7 +57,7 @@ def write_gantt(panels: Mapping[str, Sequence[GpuPlan]], path: Path) -> None:
     rows = sum(max(len(gpus), 1) for gpus in panels.values())
     row_height = min(_TALLEST_GPU, max(9 / rows, min(0.22, 30 / rows)))
     horizon = max((gpu.end for gpus in panels.values() for gpu in gpus), default=0.0) or 1.0
-    # Names stay text, even with dollar signs in them, and the same plan gives the same bytes.
+    # A name with dollar signs is not a formula. The fixed salt makes the same plan give the same SVG file.
     style = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "farfleet", "font.size": 9}
     with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -82,7 +83,7 @@ def _colour(kind: str) -> str:
 def _bars(gpus: Sequence[GpuPlan], horizon: float) -> Iterator[_Bar]:
     for row, gpu in enumerate(gpus):
         for instance in gpu.instances:
-            top, bottom = (_level(row, gpu, edge) for edge in (instance.start, instance.slices.stop))
+            top, bottom = (_y_position(row, gpu, edge) for edge in (instance.start, instance.slices.stop))
             if instance.create_at is not None:
                 yield _Bar(_RECONFIGURING, instance.create_at, instance.ready_at, top, bottom)
             elif instance.ready_at:
@@ -90,10 +91,10 @@ def _bars(gpus: Sequence[GpuPlan], horizon: float) -> Iterator[_Bar]:
             if instance.destroy_at is not None and instance.gone_at is not None:
                 yield _Bar(_RECONFIGURING, instance.destroy_at, instance.gone_at, top, bottom)
             for run in instance.tasks:
-                yield _Bar(size_of(instance), run.start, run.end, top, bottom, run.name)
+                yield _Bar(size_of(instance.profile), run.start, run.end, top, bottom, run.name)
 
 
-def _level(row: int, gpu: GpuPlan, memory_slice: float) -> float:
+def _y_position(row: int, gpu: GpuPlan, memory_slice: float) -> float:
     return row + _GAP / 2 + (1 - _GAP) * memory_slice / gpu.slices
 
 
@@ -104,8 +105,8 @@ def _draw(axes: Axes, gpus: Sequence[GpuPlan], horizon: float, row_height: float
     corners = defaultdict(list)
     for kind, left, right, top, bottom, label in _bars(gpus, horizon):
         corners[kind].append([(left, top), (right, top), (right, bottom), (left, bottom)])
-        letters = int((right - left) / horizon * (_WIDTH - 1.8) / _LETTER)
-        if label and letters >= min(cell_len(label), 4) and (bottom - top) * row_height >= _LINE:
+        letters = int((right - left) / horizon * (_WIDTH - 1.8) / _LETTER_WIDTH)
+        if label and letters >= min(cell_len(label), 4) and (bottom - top) * row_height >= _LINE_HEIGHT:
             shown = label if cell_len(label) <= letters else set_cell_size(label, letters - 1) + "…"
             axes.text((left + right) / 2, (top + bottom) / 2, shown, ha="center", va="center_baseline", fontsize=7.5)
     edge = min(0.7, row_height * 1.4)
@@ -115,10 +116,10 @@ def _draw(axes: Axes, gpus: Sequence[GpuPlan], horizon: float, row_height: float
     axes.set(xlim=(0, horizon * 1.005), ylim=(max(len(gpus), 1), 0))
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(axis="y", length=0)
-    axes.axvline(max((gpu.end for gpu in gpus), default=0.0), color="#333333", linewidth=0.8, linestyle=":")
+    axes.axvline(max((gpu.end for gpu in gpus), default=0.0), color=DARK_GREY, linewidth=0.8, linestyle=":")
     if len(gpus) == 1:
         slices = range(gpus[0].slices)
-        axes.set_yticks([_level(0, gpus[0], each + 0.5) for each in slices], map(str, slices))
+        axes.set_yticks([_y_position(0, gpus[0], each + 0.5) for each in slices], map(str, slices))
         axes.set_ylabel(f"{gpus[0].model} memory slice")
     else:
         rows = range(0, len(gpus), math.ceil(0.16 / row_height))

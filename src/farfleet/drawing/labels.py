@@ -1,26 +1,16 @@
-"""Names and times, as every chart words them."""
+"""Names, counts and times, worded the same way in all output."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import (
-    GpuPlan,
-    PlannedInstance,
-)
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import GpuPlan
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import OFFLINE
 
-# By size. They are told apart with the common kinds of colour blindness too.
-_COLOURS = {"1g": "#56b4e9", "2g": "#3fbf9a", "3g": "#f0e442", "4g": "#e69f00"}
-_LARGEST_COLOUR = "#d98fb8"
 
-
-def size_of(instance: PlannedInstance) -> str:
-    return instance.profile.partition(".")[0]
-
-
-def colour_of(size: str) -> str:
-    return _COLOURS.get(size, _LARGEST_COLOUR)
+def printable(text: str) -> str:
+    """Replace control characters with spaces. Anyone can put a terminal's escape codes in a process's name."""
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def gpu_name(gpu: GpuPlan) -> str:

@@ -1,10 +1,10 @@
-"""A whole plan for the terminal: trees, a chart, and how good it is."""
+"""A whole plan for the terminal: each GPU's instances, a chart, and the makespan against the alternatives."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType, group
 from rich.table import Table
 from rich.text import Text
 
@@ -15,11 +15,7 @@ from .terminal import TerminalChart
 from .tree import instance_tree
 
 _MOST_TREES = 8
-_WAYS = {"timed": "Repartitioning", "far": "FAR", "static": "Static layout", "unpartitioned": "Whole GPUs"}
-
-
-def plan_report(plan: Plan) -> Group:
-    return Group(*_parts(plan))
+_METHODS = {"timed": "Repartitioning", "far": "FAR", "static": "Static layout", "unpartitioned": "Whole GPUs"}
 
 
 def headline(plan: Plan) -> str:
@@ -27,7 +23,8 @@ def headline(plan: Plan) -> str:
     return f"Makespan {seconds(plan.makespan)}, lower bound {seconds(plan.lower_bound)}, {quality}"
 
 
-def _parts(plan: Plan) -> Iterator[RenderableType]:
+@group()
+def plan_report(plan: Plan) -> Iterator[RenderableType]:
     working = [gpu for gpu in plan.gpus if not gpu.idle]
     yield from map(instance_tree, working[:_MOST_TREES])
     if len(working) > _MOST_TREES:
@@ -41,11 +38,16 @@ def _parts(plan: Plan) -> Iterator[RenderableType]:
     kind = "Static" if plan.static else "FAR's" if plan.algorithm == "far" else "Timed"
     yield Text(f"{kind} plan for {tasks} on {counted(len(working), 'GPU')}")
     yield Text(headline(plan), style="bold")
-    own = {"static"} if plan.static else {"timed", "far", "static"} if plan.algorithm == "far" else {"timed"}
+    yield _alternatives(plan)
+
+
+def _alternatives(plan: Plan) -> Table:
+    """Compare the plan's makespan with those of the methods that it did not use."""
+    hidden = {"static"} if plan.static else {"timed", "far", "static"} if plan.algorithm == "far" else {"timed"}
     table = Table.grid("", "", "", padding=(0, 0, 0, 2), pad_edge=True)
-    for way, makespan in plan.makespans._asdict().items():
-        if way not in own:
+    for method, makespan in plan.makespans._asdict().items():
+        if method not in hidden:
             change = f"{makespan / plan.makespan - 1:+.1%}" if makespan and plan.makespan else ""
             shown = "no plan" if makespan is None else seconds(makespan)
-            table.add_row(_WAYS[way], Text(shown, justify="right"), Text(change, justify="right"))
-    yield table
+            table.add_row(_METHODS[method], Text(shown, justify="right"), Text(change, justify="right"))
+    return table

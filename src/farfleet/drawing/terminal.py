@@ -12,7 +12,8 @@ from rich.text import Text
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import GpuPlan
 
-from .labels import colour_of, gpu_name, seconds, size_of
+from .labels import gpu_name, seconds
+from .palette import colour_of
 
 _MOST_GPUS_BY_SLICE = 4
 _MOST_ROWS = 16
@@ -21,7 +22,7 @@ _LEVELS = " ▁▂▃▄▅▆▇█"
 
 @dataclass(frozen=True)
 class TerminalChart:
-    """A row for each memory slice of a few GPUs; for many, a row for each GPU or group, as high as it is full."""
+    """With a few GPUs, each memory slice has a row. With many, each GPU or group has a row that shows its load."""
 
     gpus: Sequence[GpuPlan]
     # The time at the right edge, to give two charts one scale. By default, the end of the last task.
@@ -43,7 +44,7 @@ class TerminalChart:
                 for row, bar in enumerate(_slice_rows(group[0], horizon, width)):
                     yield Text.assemble(set_cell_size("" if row else name, margin - 4), f"{row:3} ", bar)
             else:
-                yield Text.assemble(set_cell_size(name, margin), (_fullness(group, horizon, width), "cyan"))
+                yield Text.assemble(set_cell_size(name, margin), (_load_bar(group, horizon, width), "cyan"))
         legend = "memory slices; · is free" if by_slice else "height is the share of slices at work"
         axis = "0" + legend.center(width - 1 - len(seconds(horizon))) + seconds(horizon)
         yield Text(" " * margin + axis, style="dim", no_wrap=True)
@@ -56,7 +57,7 @@ def _slice_rows(gpu: GpuPlan, horizon: float, width: int) -> Iterator[Text]:
     for row in range(gpu.slices):
         bar, drawn = Text(no_wrap=True), 0
         for instance in sorted((each for each in gpu.instances if row in each.slices), key=lambda each: each.ready_at):
-            style = f"black on {colour_of(size_of(instance))}"
+            style = f"black on {colour_of(instance.profile)}"
             spans = [(0.0, instance.ready_at, "busy", "reverse dim")] if instance.create_at is None else []
             for start, end, name, look in spans + [(run.start, run.end, run.name, style) for run in instance.tasks]:
                 left, right = max(column(start), drawn), column(end)
@@ -68,10 +69,10 @@ def _slice_rows(gpu: GpuPlan, horizon: float, width: int) -> Iterator[Text]:
         yield bar.append("·" * (width - drawn), "dim")
 
 
-def _fullness(gpus: Sequence[GpuPlan], horizon: float, width: int) -> str:
+def _load_bar(gpus: Sequence[GpuPlan], horizon: float, width: int) -> str:
     full = [0.0] * width
     for gpu in gpus:
-        # The last memory slice of a card with eight has no compute slice of its own, so it is never missed.
+        # A card with eight memory slices has seven compute slices, so it is fully loaded with seven in use.
         usable = 7 if gpu.slices == 8 else gpu.slices
         for instance in gpu.instances:
             part = (min(instance.slices.stop, usable) - instance.start) / usable / len(gpus)

@@ -1,4 +1,4 @@
-"""The repartitioning tree: each instance under the larger one whose slices it shares."""
+"""The repartitioning tree: each instance is shown under the larger one that uses the same slices at another time."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def instance_tree(gpu: GpuPlan) -> Tree:
     root = Tree(Text.assemble((gpu_name(gpu), "bold"), f" ({gpu.model}): {outcome}"))
     branches: list[tuple[range, Tree]] = []
     for instance in sorted(gpu.instances, key=lambda each: (each.start, -each.span, each.ready_at)):
-        parent = next((tree for held, tree in reversed(branches) if set(instance.slices) <= set(held)), root)
+        parent = next((tree for slices, tree in reversed(branches) if set(instance.slices) <= set(slices)), root)
         branches.append((instance.slices, parent.add(_describe(instance))))
     return root
 

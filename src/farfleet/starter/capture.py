@@ -14,8 +14,8 @@ from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.records
 from ansible_collections.farfleet.node.plugins.module_utils.registry import CONCERNS
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mig import declaration as mig
 
-from ..audit.report import HostReport, State, audit
-from ..inventory import node_info
+from ..audit.report import HostReport, HostState, audit
+from ..inventory.ansible_runs import node_info
 from ..validation import hardware
 from . import connection
 from .connection import Carried
@@ -58,7 +58,7 @@ def capture(sources: Sequence[str], draft: Path) -> list[str]:
     # Only the modules can tell that a declaration is met, so ask them, and through the new repository.
     with chdir(draft):
         report = audit(["inventory"], limit=",".join(["all", *(f"!{host}" for host in outcomes.keys() - facts)]))
-    for found in (each for each in report.hosts if each.state is not State.CLEAN):
+    for found in (each for each in report.hosts if each.state is not HostState.CLEAN):
         warnings += _withdraw(found, declared[found.name])
         _write_host(paths[found.name], declared[found.name], facts[found.name], carried.get(found.name))
     return warnings
@@ -94,7 +94,7 @@ def _cpusets(cpus: Facts) -> dict[str, Any]:
 def _withdraw(found: HostReport, declared: dict[str, Any]) -> list[str]:
     """Take out the declarations that a run would act on."""
     differing = {concern: step.summary for concern, step in found.steps}
-    if found.state in (State.FAILED, State.UNREACHABLE):
+    if found.state in (HostState.FAILED, HostState.UNREACHABLE):
         declared.clear()
         return [f"{found.name} was not captured, as the new repository fails on it: {' '.join(found.errors)}"]
     for name in differing:

@@ -11,10 +11,11 @@ from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Di
 from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.clusters import ClusterFindings
 from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.planned_pools import PlannedPools
 from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.survey import Survey
-from farfleet.audit.formats import MARKDOWN_LIMIT, as_markdown, as_prometheus
-from farfleet.audit.report import ConcernStep, HostReport, Report, State, report_of
+from farfleet.audit.formats import as_prometheus
+from farfleet.audit.report import AuditReport, ConcernStep, HostReport, HostState, report_of
 from farfleet.cli.audit import FORMATS
-from farfleet.inventory import TaskResult
+from farfleet.drawing.audit import MARKDOWN_LIMIT, as_markdown
+from farfleet.inventory.ansible_runs import TaskResult
 from tests.support.mig import make_node, node_info
 
 HOSTILE = "[bold]a|b[/x] <img src=x> [l](http://example.com) @team `c` \\\x1b[2J\n# h"
@@ -25,7 +26,9 @@ def step(**fields):
 
 
 def drifted(name="n1", **fields):
-    return HostReport(name, State.DRIFTED, [ConcernStep("mig", step(disruption=Disruption.INSTANCE_LOSS))], **fields)
+    return HostReport(
+        name, HostState.DRIFTED, [ConcernStep("mig", step(disruption=Disruption.INSTANCE_LOSS))], **fields
+    )
 
 
 def sorted_host(previews=(), faults=(), **found):
@@ -44,18 +47,21 @@ REFUSAL, FAULT = Refused("in the way").failure, FarfleetError("in the way").fail
 @pytest.mark.parametrize(
     ("found", "state"),
     [
-        ({"previews": {"mig": Preview(warnings=("a",))}}, State.CLEAN),
-        ({"previews": {"mig": Preview((step(disruption=Disruption.REBOOT),))}}, State.PENDING_REBOOT),
-        ({"previews": {"mig": Preview(failure=REFUSAL)}}, State.DRIFTED),
-        ({"previews": {"mig": Preview(failure=FAULT)}}, State.FAILED),
-        ({"previews": {"mig": Preview(failure=REFUSAL), "labels": Preview(failure=FAULT)}}, State.FAILED),
-        ({"faults": [REFUSAL]}, State.DRIFTED),
-        ({"faults": [FAULT]}, State.FAILED),
-        ({"cluster": {"is_unfinished": True}}, State.DRIFTED),
-        ({"cluster": {"previews": {"labels": Preview((step(),))}}}, State.DRIFTED),
-        ({"cluster": {"faults": [FAULT]}}, State.FAILED),
-        ({"cluster": {"previews": {"mlu": Preview((step(needs=(OptIn.DRAIN,)),), refusal=REFUSAL)}}}, State.DRIFTED),
-        ({"cluster": {"previews": {"mlu": Preview(failure=FAULT)}}}, State.FAILED),
+        ({"previews": {"mig": Preview(warnings=("a",))}}, HostState.CLEAN),
+        ({"previews": {"mig": Preview((step(disruption=Disruption.REBOOT),))}}, HostState.PENDING_REBOOT),
+        ({"previews": {"mig": Preview(failure=REFUSAL)}}, HostState.DRIFTED),
+        ({"previews": {"mig": Preview(failure=FAULT)}}, HostState.FAILED),
+        ({"previews": {"mig": Preview(failure=REFUSAL), "labels": Preview(failure=FAULT)}}, HostState.FAILED),
+        ({"faults": [REFUSAL]}, HostState.DRIFTED),
+        ({"faults": [FAULT]}, HostState.FAILED),
+        ({"cluster": {"is_unfinished": True}}, HostState.DRIFTED),
+        ({"cluster": {"previews": {"labels": Preview((step(),))}}}, HostState.DRIFTED),
+        ({"cluster": {"faults": [FAULT]}}, HostState.FAILED),
+        (
+            {"cluster": {"previews": {"mlu": Preview((step(needs=(OptIn.DRAIN,)),), refusal=REFUSAL)}}},
+            HostState.DRIFTED,
+        ),
+        ({"cluster": {"previews": {"mlu": Preview(failure=FAULT)}}}, HostState.FAILED),
     ],
 )
 def test_a_refusal_is_drift_and_a_fault_is_not(found, state):
@@ -74,19 +80,21 @@ def test_a_refusal_is_drift_and_a_fault_is_not(found, state):
     ],
 )
 def test_the_exit_status(states, stale, status):
-    assert Report([HostReport(state, State(state)) for state in states.split()], stale, 0).exit_status == status
+    assert (
+        AuditReport([HostReport(state, HostState(state)) for state in states.split()], stale, 0).exit_status == status
+    )
 
 
 @pytest.mark.parametrize("name", ["table", "markdown"])
 def test_the_layouts_are_drawn_as_they_are_and_as_declared(tmp_path, name):
     (gpu,) = node_info(make_node(tmp_path, ["3g.40gb@4"]))["gpus"]
-    text = FORMATS[name](Report([drifted(gpus=[gpu], declared_gpus=[{**gpu, "instances": []}])], [], 0))
+    text = FORMATS[name](AuditReport([drifted(gpus=[gpu], declared_gpus=[{**gpu, "instances": []}])], [], 0))
     assert re.search(r"\.{24}\[ +3g\.40gb +\]\n(.*\n)?.*\.{48}\n", text)
     assert "destroy 1g.10gb@0 (instance loss)" in text
 
 
 def test_text_stays_text_in_the_table():
-    text = FORMATS["table"](Report([drifted("[red]n", obstacles=[HOSTILE])], [], 0))
+    text = FORMATS["table"](AuditReport([drifted("[red]n", obstacles=[HOSTILE])], [], 0))
     assert ("[bold]a|b[/x]" in text, text.count("[red]n"), "\x1b" in text) == (True, 2, False)
 
 
@@ -95,21 +103,21 @@ def test_text_stays_text_in_the_table():
 def test_text_stays_text_in_markdown(text):
     def tags(words):
         page = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-        html = page.render(as_markdown(Report([drifted(f"n{words}n", obstacles=[words])], [words], 0)))
+        html = page.render(as_markdown(AuditReport([drifted(f"n{words}n", obstacles=[words])], [words], 0)))
         return re.findall(r"<(/?\w+)", html)
 
     assert tags(text) == tags("plain")
 
 
 def test_markdown_fits_a_comment_and_notifies_nobody():
-    text = as_markdown(Report([drifted(f"n{number}", obstacles=[HOSTILE]) for number in range(1000)], [], 0))
+    text = as_markdown(AuditReport([drifted(f"n{number}", obstacles=[HOSTILE]) for number in range(1000)], [], 0))
     assert MARKDOWN_LIMIT - 1000 < len(text) < 65_536
     assert ("would not fit" in text, "@team" in text, "://" in text) == (True, False, False)
 
 
 def test_every_prometheus_line_is_well_formed():
     host = drifted('a"b\\c\nd', last_pull={"time": 7, "error": "unsigned"})
-    lines = as_prometheus(Report([host], ["plan.json"], 9)).splitlines()
+    lines = as_prometheus(AuditReport([host], ["plan.json"], 9)).splitlines()
     label = r'\w+="(?:[^"\\]|\\["\\n])*"'
     assert all(re.fullmatch(rf"# (HELP|TYPE) \w+ .+|\w+(\{{{label}(,{label})*\}})? \d+", line) for line in lines)
     assert {

@@ -11,8 +11,8 @@ from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.catalog
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.declarations import faults_in
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.context import Context
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Document
-from farfleet import inventory
 from farfleet.cli.main import cli
+from farfleet.inventory import ansible_runs
 from farfleet.simulator import GpuSpec, SimulatedNode
 
 
@@ -60,8 +60,8 @@ def test_a_host_of_an_inventory_gives_the_same_as_on_the_node(node, tmp_path):
     ("hosts", "message"), [(["n1", "n2"], "2 hosts are selected.*such as n1"), (["n1"], "n1: unreachable: no route")]
 )
 def test_it_needs_one_host_that_answers(monkeypatch, hosts, message):
-    outcomes = {host: inventory.Outcome(host, "node_info", "unreachable", {"msg": "no route"}) for host in hosts}
-    monkeypatch.setattr(inventory, "node_info", lambda *_: outcomes)
+    outcomes = {host: ansible_runs.TaskResult(host, "node_info", "unreachable", {"msg": "no route"}) for host in hosts}
+    monkeypatch.setattr(ansible_runs, "node_info", lambda *_: outcomes)
     with pytest.raises(FarfleetError, match=message):
         export("slurm", "-i", "hosts.yml")
 

@@ -1,4 +1,4 @@
-"""Plans for a real pool, as `reconcile` would, and changes nothing."""
+"""Plans for an inventory's pool, as `reconcile` would, and changes nothing."""
 
 from __future__ import annotations
 
@@ -11,20 +11,20 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.planned_pool
 from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.purpose import Purpose
 from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.survey import Survey
 
-from .inventory import preview_playbook
+from .ansible_runs import preview_playbook
 
 
 def plan_inventory(inventory: Sequence[str], pool: str | None) -> PoolPlan:
     """`pool` is a group, or a host that is a pool by itself; it may be left out where there is only one."""
     results = preview_playbook("survey", inventory, limit=pool, variables={"farfleet_purpose": Purpose.PLAN})
-    fine = [each for each in results if each.status == "ok"]
-    planned = next((PlannedPools.from_json(each.result) for each in fine if each.module == "plan_pools"), None)
+    succeeded = [each for each in results if each.status == "ok"]
+    planned = next((PlannedPools.from_json(each.result) for each in succeeded if each.module == "plan_pools"), None)
     if planned is None:
         require_none(FarfleetError(each.message, where=each.host) for each in results if each.status != "ok")
         planned = PlannedPools()
     require_none(each.as_error() for each in dict.fromkeys(news.failure for news in planned.news.values()) if each)
     if not planned.plans:
-        surveys = (Survey.from_json(each.result) for each in fine if each.module == "survey")
+        surveys = (Survey.from_json(each.result) for each in succeeded if each.module == "survey")
         require_none(failure.on(survey.host).as_error() for survey in surveys for failure in survey.failures)
         raise InvalidInput("no host that answered has a workload", remedy="Declare `farfleet_reconcile`.")
     if len(planned.plans) > 1:

@@ -1,4 +1,4 @@
-"""Reads a fleet through Ansible, with the user's own configuration, connections and vault settings."""
+"""Runs one of the collection's playbooks or modules, and returns each task's results."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class TaskResult:
 
 
 def ansible_command(program: str) -> list[str]:
-    """Return how to start one of Ansible's programs, such as `playbook`, from this Python whatever PATH holds."""
+    """Return the command for an Ansible program, such as `playbook`. It uses this Python's Ansible, not PATH's."""
     return [sys.executable, "-m", "ansible", program]
 
 
@@ -37,7 +37,7 @@ def preview_playbook(
 ) -> list[TaskResult]:
     """Run one of the collection's playbooks in check mode."""
     command = [*ansible_command("playbook"), f"farfleet.node.{name}", "--check", "-e", json.dumps(variables or {})]
-    return _outcomes(command, inventory, limit)
+    return _run(command, inventory, limit)
 
 
 def run_module(
@@ -46,14 +46,14 @@ def run_module(
     """Run one of the collection's modules on every host, as root."""
     command = [*ansible_command("adhoc"), "all", "--become", "-m", f"farfleet.node.{name}"]
     command += ["-a", json.dumps(arguments)] if arguments else []
-    return {outcome.host: outcome for outcome in _outcomes(command, inventory, limit)}
+    return {result.host: result for result in _run(command, inventory, limit)}
 
 
 def node_info(inventory: Sequence[str], limit: str | None = None) -> dict[str, TaskResult]:
     return run_module("node_info", {}, inventory, limit)
 
 
-def _outcomes(command: list[str], inventory: Sequence[str], limit: str | None) -> list[TaskResult]:
+def _run(command: list[str], inventory: Sequence[str], limit: str | None) -> list[TaskResult]:
     command += [f"--inventory={source}" for source in inventory]
     command += [f"--limit={limit}"] if limit else []
     environment = {
@@ -64,10 +64,10 @@ def _outcomes(command: list[str], inventory: Sequence[str], limit: str | None) -
         "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "true",
     }
     done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8")
-    outcomes = [TaskResult(**json.loads(line)) for line in done.stdout.splitlines() if line.startswith('{"host": ')]
+    results = [TaskResult(**json.loads(line)) for line in done.stdout.splitlines() if line.startswith('{"host": ')]
     where = ", ".join(inventory)
-    if not outcomes and done.returncode:
+    if not results and done.returncode:
         raise FarfleetError(f"Ansible could not run:\n{done.stderr.strip()}", where=where)
-    if not outcomes:
+    if not results:
         raise InvalidInput("no host was selected", where=where, remedy="Check the inventory and the limit.")
-    return outcomes
+    return results
