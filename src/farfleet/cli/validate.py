@@ -9,6 +9,7 @@ import click
 
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import parse_gpu_list
 
+from ..drawing.labels import counted
 from ..validation.findings import Level
 
 
@@ -23,21 +24,17 @@ def command(paths: tuple[Path, ...], gpus: str | None) -> None:
     """
     from ..validation.paths import validate  # Loads Ansible, which `farfleet --help` does not need.
 
-    # A large inventory is millions of objects that all stay, and looking through them for garbage is slow.
+    # Collect garbage less often: a large inventory makes millions of long-lived objects, which are slow to scan.
     gc.set_threshold(100_000)
     findings = validate(paths, None if gpus is None else tuple(gpu.model for gpu in parse_gpu_list(gpus)))
     lines = {level: findings.lines(level) for level in Level}
     for level, texts in lines.items():
         for text in texts:
             click.echo(text, err=level is not Level.NOTE)
-    hosts = f"{_count(findings.hosts, 'host')} and " if findings.hosts else ""
+    hosts = f"{counted(findings.hosts, 'host')} and " if findings.hosts else ""
     click.echo(
-        f"Checked {hosts}{_count(len(findings.files), 'file')}: {_count(len(lines[Level.ERROR]), 'error')}, "
-        f"{_count(len(lines[Level.WARNING]), 'warning')}, {len(lines[Level.UNCHECKED]):,} unchecked."
+        f"Checked {hosts}{counted(len(findings.files), 'file')}: {counted(len(lines[Level.ERROR]), 'error')}, "
+        f"{counted(len(lines[Level.WARNING]), 'warning')}, {len(lines[Level.UNCHECKED]):,} unchecked."
     )
     if lines[Level.ERROR]:
         raise SystemExit(1)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,1 +1,1 @@
-"""`farfleet validate`: what can be told about a repository with no GPU and no network."""
+"""`farfleet validate`: checks a repository without a GPU or a network."""

@@ -1,4 +1,4 @@
-"""Checks a manifest, a plan, a mig-parted file or Kubernetes objects, apart from any host."""
+"""Checks a manifest, a plan, a mig-parted file or Kubernetes objects, without any host."""
 
 from __future__ import annotations
 
@@ -33,8 +33,7 @@ def check_manifest(path: Path, gpus: Gpus | None, findings: Findings) -> None:
     if unmeasured:
         findings.unchecked("whether a task without `seconds` fits is known once it is profiled", unmeasured[0].where())
     timed = [task for task in tasks if task.seconds or not (task.command or task.image)]
-    for error in misfits(timed, [PoolGpu("", index, model) for index, model in enumerate(gpus)]):
-        findings.add(Level.ERROR, error)
+    findings.errors(misfits(timed, [PoolGpu("", index, model) for index, model in enumerate(gpus)]))
 
 
 def check_plan(path: Path, findings: Findings) -> None:
@@ -47,7 +46,7 @@ def check_plan(path: Path, findings: Findings) -> None:
 
 
 def check_mig_parted(path: Path, gpus: Gpus | None, findings: Findings) -> None:
-    """Such a file holds configs for many kinds of card, so only a sole one has to fit the GPUs."""
+    """A file may hold configs for many kinds of card, so `gpus` are checked only if it holds just one."""
     configs = read_document(path).data.get("mig-configs")
     names = list(configs) if isinstance(configs, dict) else []
     fitted = gpus if len(names) == 1 else None
@@ -55,8 +54,7 @@ def check_mig_parted(path: Path, gpus: Gpus | None, findings: Findings) -> None:
         findings.unchecked("which config has to fit the GPUs is for `farfleet_mig` to say", path)
     context = Context("", lambda _: None, lambda _: path, lambda _: str(path), fitted)
     for choice in [{"config": str(name)} for name in names] or [{}]:
-        for error in faults_in("mig", {"mig_parted": {"file": str(path), **choice}}, context):
-            findings.add(Level.ERROR, error)
+        findings.errors(faults_in("mig", {"mig_parted": {"file": str(path), **choice}}, context))
 
 
 def check_pods(path: Path, declarations: Sequence[Mapping[str, Any]], findings: Findings) -> None:

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInputs
 
+from ..drawing.labels import some
+
 HOSTS_NAMED = 3
 
 
@@ -23,7 +25,7 @@ class Level(StrEnum):
 
 @dataclass
 class Findings:
-    # The hosts that each text concerns.
+    # For each message, the hosts that it is about, in the order they were found.
     found: dict[tuple[Level, str], dict[str, None]] = field(default_factory=dict)
     hosts: int = 0
     files: set[Path] = field(default_factory=set)
@@ -35,6 +37,10 @@ class Findings:
             hosts = self.found.setdefault((level, text.replace(f"{Path.cwd()}/", "")), {})
             if host:
                 hosts[host] = None
+
+    def errors(self, errors: Iterable[FarfleetError], host: str | None = None) -> None:
+        for error in errors:
+            self.add(Level.ERROR, error, host)
 
     def error(self, cause: str, remedy: str, where: str | Path, host: str | None = None) -> None:
         self.add(Level.ERROR, FarfleetError(cause, remedy=remedy, where=str(where)), host)
@@ -62,5 +68,4 @@ def flatten(errors: Iterable[FarfleetError]) -> Iterator[FarfleetError]:
 
 
 def _named(hosts: list[str]) -> str:
-    more = f" and {len(hosts) - HOSTS_NAMED:,} more" if len(hosts) > HOSTS_NAMED else ""
-    return f" [{', '.join(hosts[:HOSTS_NAMED])}{more}]" if hosts else ""
+    return f" [{some(hosts, HOSTS_NAMED)}]" if hosts else ""

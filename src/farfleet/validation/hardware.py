@@ -15,7 +15,7 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest impo
 from .values import Value
 
 VARIABLE = "farfleet_hardware"
-# A card outside the catalogue is given the benefit of the doubt.
+# The memory of a card outside the catalogue is unknown, so every task is taken to fit on it.
 AMPLE_MEMORY_MIB = 2**30
 _BY_IDENTITY = {model_identity(key): model for key, model in MODELS.items()}
 
@@ -23,7 +23,7 @@ Gpus = tuple[GpuModel, ...]
 
 
 def parse(value: Value) -> Gpus | None:
-    """Return the GPUs by index; None if one has MIG profiles that only its driver knows. The value fits its schema."""
+    """Return the GPUs of a valid value, in order; None if one has MIG profiles that only its driver knows."""
     gpus: list[GpuModel] = []
     for position, entry in enumerate(value.data["gpus"]):
         model = _BY_IDENTITY.get(model_identity(entry["model"]))
@@ -40,7 +40,7 @@ def parse(value: Value) -> Gpus | None:
 
 
 def capture(gpus: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Return the declaration of described GPUs."""
+    """Return the `farfleet_hardware` for GPUs as `node_info` describes them."""
     runs = groupby(gpus, key=lambda gpu: (gpu["model"], gpu["mig_capable"]))
     return {
         "gpus": [

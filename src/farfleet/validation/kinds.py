@@ -22,7 +22,7 @@ GROUP_KEYS = {"hosts", "children", "vars"}
 
 
 class Kind(Enum):
-    """The value of a kind that cannot be checked says why."""
+    """For the last three kinds, which cannot be checked, the value is the reason that the user is given."""
 
     INVENTORY = "an inventory in YAML"
     TEXT_INVENTORY = "an inventory in INI or TOML"
@@ -53,6 +53,10 @@ def kind_of(path: Path) -> Kind:
         if must_be_data:
             raise
         return Kind.TEXT_INVENTORY
+    return _kind_of_documents(documents, must_be_data)
+
+
+def _kind_of_documents(documents: list[Any], must_be_data: bool) -> Kind:
     if not documents:
         return Kind.EMPTY
     if any(isinstance(data, dict) and {"apiVersion", "kind"} <= data.keys() for data in documents):
@@ -67,7 +71,7 @@ def kind_of(path: Path) -> Kind:
 
 
 def _kind_of_mapping(data: dict[Any, Any]) -> Kind:
-    # Another role's variable may have `hosts` too, and a group's name may start with farfleet.
+    # The order matters: another role's variable may have `hosts` too, and a group's name may start with farfleet.
     if any(concern.variable in data for concern in CONCERNS.values()):
         return Kind.VARIABLES
     if any(isinstance(group, dict) and GROUP_KEYS & group.keys() for group in data.values()) and "version" not in data:

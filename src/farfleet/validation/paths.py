@@ -1,4 +1,4 @@
-"""Works out what each path is, and has it checked."""
+"""Works out what each path is, and runs the checks for that kind of file."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ from .kinds import DATA_SUFFIXES, Kind, kind_of
 CONFIG = "ansible.cfg"
 INVENTORY_KINDS = (Kind.INVENTORY, Kind.TEXT_INVENTORY, Kind.DYNAMIC_INVENTORY)
 LOOSE_KINDS = (Kind.MANIFEST, Kind.PLAN, Kind.MIG_PARTED, Kind.KUBERNETES)
-# Other people's files, or a whole installation.
+# Variable folders are checked with their inventory. The others hold third-party code.
 SKIPPED_FOLDERS = (*VARIABLE_FOLDERS, "roles", "ansible_collections", "site-packages", "node_modules")
 
 
 def validate(paths: Sequence[Path], gpus: Gpus | None = None) -> Findings:
-    """`gpus` are those of every host that declares none, and of the files that belong to no host."""
+    """`gpus` are assumed for each host that has no `farfleet_hardware`, and for files that no host names."""
     validation = _Validation(gpus)
     for path in paths:
         with validation.findings.catching():
@@ -41,7 +41,7 @@ def validate(paths: Sequence[Path], gpus: Gpus | None = None) -> Findings:
 class _Validation:
     gpus: Gpus | None
     findings: Findings = field(default_factory=Findings)
-    # Checked last, as a host may name them, or declare what they are checked against.
+    # Files other than inventories and variables. They come last: a host may name one, or declare what it must match.
     loose: dict[Path, Kind] = field(default_factory=dict)
     mlu_declarations: dict[str, dict[str, Any]] = field(default_factory=dict)
 
@@ -98,24 +98,24 @@ class _Validation:
         before = len(self.findings.files) + len(self.loose)
         for path in _data_files(folder, DATA_SUFFIXES):
             if path not in self.findings.files:
-                self._add_found(path, is_alone=not inventories)
+                self._add_found(path, has_inventory=bool(inventories))
         if not (before or self.findings.files or self.loose or self.findings.found):
             remedy = "Name a repository, an inventory, or a folder of manifests."
             raise InvalidInput("there is nothing here that farfleet knows", where=str(folder), remedy=remedy)
 
-    def _add_found(self, path: Path, is_alone: bool) -> None:
-        """A repository may hold files of any kind, such as Helm's templates, so one that is unreadable is no error."""
+    def _add_found(self, path: Path, has_inventory: bool) -> None:
+        """An unreadable file beside an inventory is no error: a repository may hold Helm's templates, for example."""
         try:
             kind = kind_of(path)
         except FarfleetError as error:
-            if is_alone:
-                self.findings.error(error.cause, error.remedy, error.where)
-            else:
+            if has_inventory:
                 self.findings.unchecked(error.cause, error.where)
+            else:
+                self.findings.errors([error])
             return
         if kind in LOOSE_KINDS:
             self.loose[path] = kind
-        elif kind is Kind.VARIABLES and is_alone:
+        elif kind is Kind.VARIABLES and not has_inventory:
             self._check_variables([path], path.parent)
 
     def _check_inventory(self, sources: Sequence[Path], root: Path) -> None:
@@ -137,7 +137,7 @@ class _Validation:
             self._check_unused(home.resolve(), inventory, warn=source.is_dir())
 
     def _check_unused(self, home: Path, inventory: Inventory, warn: bool) -> None:
-        """Look at the variable files that reach no host. Beside a file, they may serve another inventory."""
+        """Check the variable files that no host reads. Beside an inventory file, they may serve another inventory."""
         names = {"group_vars": list(inventory.groups), "host_vars": [host.name for host in inventory.hosts]}
         for folder in (home / name for name in VARIABLE_FOLDERS if (home / name).is_dir()):
             known = set(names[folder.name])
@@ -160,8 +160,10 @@ class _Validation:
 
     def _check_together(self, hosts: Sequence[CheckedHost], inventory: Inventory | None) -> None:
         pools.check_workloads(hosts, inventory, self.findings)
-        pools.check_mlu_pools(hosts, self.findings)
-        self.mlu_declarations |= {repr(options): options for host in hosts if (options := host.sound("mlu"))}
+        pools.check_mlu_groups(hosts, self.findings)
+        self.mlu_declarations |= {
+            repr(options): options for host in hosts if (options := host.valid_declaration("mlu"))
+        }
 
 
 def _root_of(path: Path) -> Path:
@@ -181,16 +183,19 @@ def _inventories_in(folder: Path) -> list[list[Path]]:
         return [[entry] for entry in _visible(folder / "inventories") if entry.is_dir()]
     if (folder / "inventory").exists():
         return [[folder / "inventory"]]
+    return _inventories_among_files(folder)
+
+
+def _inventories_among_files(folder: Path) -> list[list[Path]]:
+    """A folder is one inventory, unless it also holds playbooks or the like: then each inventory file stands alone."""
     settings = _settings(_root_of(folder))
     kinds = {entry: _kind_if_readable(entry) for entry in _visible(folder) if not settings.ignores(entry.name)}
-    named = [entry for entry in kinds if entry.stem in ("hosts", "inventory")]
-    is_static = any(kind is Kind.INVENTORY for kind in kinds.values())
+    certain = [entry for entry, kind in kinds.items() if entry.stem in ("hosts", "inventory") or kind is Kind.INVENTORY]
     has_variables = any((folder / name).is_dir() for name in VARIABLE_FOLDERS)
-    if not (named or is_static or (has_variables and any(kind in INVENTORY_KINDS for kind in kinds.values()))):
+    if not (certain or (has_variables and any(kind in INVENTORY_KINDS for kind in kinds.values()))):
         return []
-    if any(kind in (*LOOSE_KINDS, Kind.PLAYBOOK) for kind in kinds.values()):
-        return [[entry] for entry, kind in kinds.items() if entry in named or kind is Kind.INVENTORY]
-    return [[folder]]
+    has_other_files = any(kind in (*LOOSE_KINDS, Kind.PLAYBOOK) for kind in kinds.values())
+    return [[entry] for entry in certain] if has_other_files else [[folder]]
 
 
 def _kind_if_readable(path: Path) -> Kind | None:

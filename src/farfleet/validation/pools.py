@@ -15,9 +15,7 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu import 
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile import plan_file
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.declaration import is_absent
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.pools import PoolTerms, form_pools
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.workload import (
-    Workload,
-)
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.workload import Workload
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Place, read_document
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import (
     Manifest,
@@ -28,7 +26,7 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs impor
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import misfits
 
 from .adapter.inventory import Inventory
-from .findings import Findings, Level, flatten
+from .findings import Findings, flatten
 from .hosts import CheckedHost
 
 VARIABLE = "farfleet_reconcile"
@@ -36,44 +34,47 @@ REPLAN = "Run `farfleet plan -i INVENTORY --out FILE`, or site.yml, and commit t
 
 
 def check_workloads(hosts: Sequence[CheckedHost], inventory: Inventory | None, findings: Findings) -> None:
-    """With no inventory, a pool's other hosts are not known."""
+    """`inventory` is None for a single variables file; a pool's other hosts are then unknown."""
     by_name = {host.name: host for host in hosts}
     terms = [
         PoolTerms.of(host.name, declaration, plan_file.path_of(declaration, host.find_file, host.folders))
         for host in hosts
-        if (declaration := host.sound("reconcile")) and not is_absent(declaration)
+        if (declaration := host.valid_declaration("reconcile")) and not is_absent(declaration)
     ]
     read = cache(read_manifest)
     plan_files: dict[str, str] = {}
     for pool in form_pools(terms, inventory.groups if inventory else {}):
         members = [by_name[each.host] for each in pool.terms]
         others = set(pool.hosts).difference(each.host for each in pool.terms)
-        faults = list(pool.faults({name for name in others if "reconcile" not in by_name[name].doubtful}, plan_files))
+        faults = list(pool.faults({name for name in others if "reconcile" not in by_name[name].unverified}, plan_files))
         for fault in faults:
             findings.error(fault.cause, fault.remedy, by_name[fault.host].locate("reconcile", fault.option), fault.host)
-        is_whole = not faults and not others and (inventory.is_complete if inventory else not pool.first.group)
+        has_all_hosts = not faults and not others and (inventory.is_complete if inventory else not pool.first.group)
         try:
-            _check_pool(members, is_whole, bool(inventory), read, findings)
+            _check_pool(members, has_all_hosts, bool(inventory), read, findings)
         except FarfleetError as error:
-            for each in flatten([error]):
-                findings.add(Level.ERROR, members[0].placed(each, VARIABLE))
+            findings.errors(members[0].with_line(each, VARIABLE) for each in flatten([error]))
 
 
-def check_mlu_pools(hosts: Sequence[CheckedHost], findings: Findings) -> None:
+def check_mlu_groups(hosts: Sequence[CheckedHost], findings: Findings) -> None:
     by_name = {host.name: host for host in hosts}
-    members = []
+    plugin_hosts = []
     for host in hosts:
-        if options := host.sound("mlu"):
+        if options := host.valid_declaration("mlu"):
             scheduler = host.variable("farfleet_scheduler") or {}
             cluster = {key: scheduler[key] for key in ("kubeconfig", "context") if key in scheduler}
             nodes = [scheduler.get("node_name", host.name)]
-            members.append(groups.PluginHost(host.name, {"nodes": nodes, **cluster, **options}))
-    for name, error in groups.conflicts(groups.assign(members)).items():
+            plugin_hosts.append(groups.PluginHost(host.name, {"nodes": nodes, **cluster, **options}))
+    for name, error in groups.conflicts(groups.assign(plugin_hosts)).items():
         findings.error(error.cause, error.remedy, by_name[name].locate("mlu"), name)
 
 
 def _check_pool(
-    members: Sequence[CheckedHost], is_whole: bool, is_named: bool, read: Callable[[Path], Manifest], findings: Findings
+    members: Sequence[CheckedHost],
+    has_all_hosts: bool,
+    has_inventory: bool,
+    read: Callable[[Path], Manifest],
+    findings: Findings,
 ) -> None:
     first = members[0]
     declaration = first.variable(VARIABLE)
@@ -83,20 +84,20 @@ def _check_pool(
     if isinstance(declaration["workload"], str):
         findings.files.add(first.find_file(declaration["workload"]))
     workload = Workload.load(declaration, first.find_file, read, pulled=is_pulled)
-    # `--gpus` stands for the whole pool where there is no inventory.
-    if (is_whole or not is_named) and all(host.gpus is not None for host in members):
+    # Without an inventory, `--gpus` gives the GPUs of the whole pool.
+    if (has_all_hosts or not has_inventory) and all(host.gpus is not None for host in members):
         _check_fit(workload, members, findings)
     path = None
     with suppress(InvalidInput):
         path = first.find_file(declaration["plan"]) if "plan" in declaration else None
     if path and (plan := plan_file.read(path)):
         findings.files.add(path)
-        if not (is_whole and is_named):
+        if not (has_all_hosts and has_inventory):
             findings.unchecked("whether this plan is current depends on hosts that were not checked", path)
             return
         for place, cause, host in _staleness(plan, workload, members):
             findings.error(f"this plan is stale: {cause}", REPLAN, read_document(path).locate(place), host)
-    elif is_pulled and is_named and (len(members) > 1 or "plan" in declaration):
+    elif is_pulled and has_inventory and (len(members) > 1 or "plan" in declaration):
         remedy = REPLAN if "plan" in declaration else f"Name a file in `plan`. {REPLAN}"
         cause = "hosts that pull take their shares from a committed plan, and there is none"
         findings.error(cause, remedy, first.locate("reconcile", "plan"))
@@ -114,12 +115,11 @@ def _check_fit(workload: Workload, members: Sequence[CheckedHost], findings: Fin
         raise InvalidInput("the declared hardware leaves the pool no GPU", remedy="List GPUs in `devices`.")
     # With `profile`, the tasks that have no times are measured first.
     tasks = [task for task in workload.tasks if task.seconds or not workload.profile]
-    for error in misfits(tasks, gpus):
-        findings.add(Level.ERROR, members[0].placed(error, VARIABLE))
+    findings.errors(members[0].with_line(error, VARIABLE) for error in misfits(tasks, gpus))
 
 
 def _usable_gpus(host: CheckedHost) -> list[PoolGpu]:
-    """Return the GPUs that the workload may have; where only the node can tell, that is all of them."""
+    """Return the GPUs that the workload may use. All count if `devices` has UUIDs, which only the node can match."""
     devices, claimed = host.variable(VARIABLE).get("devices"), _claimed_by_mig(host)
     strategy: Any = "none" if (host.variable("farfleet_scheduler") or {}).get("mig_strategy") == "none" else "mixed"
     return [
@@ -135,7 +135,7 @@ def _indices(devices: Any) -> list[int] | None:
 
 
 def _claimed_by_mig(host: CheckedHost) -> set[int]:
-    declaration = host.sound("mig") or {}
+    declaration = host.valid_declaration("mig") or {}
     entries = [] if is_absent(declaration) else declaration.get("gpus", [])
     return {
         index
@@ -169,16 +169,12 @@ def _staleness(
 def _hardware_change(host: CheckedHost, planned: Mapping[int, str]) -> str | None:
     devices = host.variable(VARIABLE).get("devices")
     for index, model in planned.items():
-        if host.gpus is not None and (index >= len(host.gpus) or not _is_model(host.gpus[index].key, model)):
-            declared = host.gpus[index].key if index < len(host.gpus) else "no such GPU"
+        declared = host.gpus[index].key if host.gpus and index < len(host.gpus) else "no such GPU"
+        if host.gpus is not None and model_identity(declared) != model_identity(model):
             return f"it was made for {model} as GPU {index}, and farfleet_hardware has {declared}"
         if index in _claimed_by_mig(host) or index not in (_indices(devices) or [index]):
             return f"it uses GPU {index}, which is no longer the workload's"
-    # Without `devices`, a GPU may have an owner that only the node knows of, such as a `mig` entry that was dropped.
+    # Without `devices`, a GPU may be missing from the plan because the node still records `mig` as its owner.
     is_certain = devices == "all" or _indices(devices) or (devices is None and "farfleet_mig" not in host.variables.raw)
     added = [gpu.index for gpu in _usable_gpus(host) if gpu.index not in planned] if is_certain else []
     return f"it lacks GPU {added[0]}" if added else None
-
-
-def _is_model(declared: str, planned: str) -> bool:
-    return model_identity(declared) == model_identity(planned)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
+from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.conversion import converted_variable
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Place
 
@@ -32,8 +33,14 @@ class Value:
     unknown: tuple[Place, ...]
     locate: Callable[[Place], str]
 
+    def converted(self, variable: str) -> Value:
+        """Return the value as a run reads it. Its parts move where a single item becomes a list."""
+        data = converted_variable(variable, self.data)
+        unknown = tuple(places_of(UNKNOWN, data)) if self.unknown else ()
+        return Value(data, unknown, lambda place: self.locate(_as_written(place, self.data)))
+
     def schema_faults(self, schema: str) -> list[FarfleetError]:
-        """Return those that stand whatever the unknown parts turn out to be."""
+        """Return the faults that remain whatever the unknown parts turn out to be."""
         places: dict[str, Place] = {}
 
         def locate(place: Place) -> str:
@@ -43,9 +50,8 @@ class Value:
 
         def is_certain(fault: FarfleetError) -> bool:
             place = places[fault.where]
-            around = [unknown for unknown in self.unknown if tuple(unknown[: len(place)]) == place]
-            is_about_keys = fault.cause.endswith(("is missing", "is not known"))
-            return not around or is_about_keys
+            has_unknown_part = any(tuple(unknown[: len(place)]) == place for unknown in self.unknown)
+            return not has_unknown_part or fault.cause.endswith(("is missing", "is not known"))
 
         return [fault for fault in schemas.faults(schema, self.data, locate) if is_certain(fault)]
 
@@ -74,3 +80,22 @@ class Value:
             return self.locate(place)
 
         return Value(data, (), locate)
+
+
+def places_of(wanted: object, data: Any) -> Iterator[Place]:
+    if data == wanted:
+        yield ()
+    elif isinstance(data, dict | list):
+        for key, item in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from ((key, *inner) for inner in places_of(wanted, item))
+
+
+def _as_written(place: Place, written: Any) -> Place:
+    """Leave out the index 0 wherever the user wrote one mapping in place of a list."""
+    if not place or not isinstance(written, dict | list):
+        return place
+    key, rest = place[0], place[1:]
+    items = written if isinstance(written, dict) else dict(enumerate(written))
+    if key == 0 and isinstance(written, dict) and key not in written:
+        return _as_written(rest, written)
+    return (key, *_as_written(rest, items.get(key)))
