@@ -96,7 +96,7 @@ def _make(root: Path, unit: str) -> None:
 
 
 def _run_service(root: Path, unit: str) -> None:
-    """Play a service whose output goes to a cgroup's partition file."""
+    """Imitate a service whose output goes to a cgroup's partition file."""
     settings = systemd.settings(root, unit)
     target = re.fullmatch(rf"file:/({CGROUPS}/.+/{MODE})", "".join(settings.get("StandardOutput", [])))
     if not target:

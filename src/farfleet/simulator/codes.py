@@ -32,7 +32,7 @@ class Code(IntEnum):
 
 
 class Refusal(Exception):
-    """The driver says no. The library returns the code; stand-in programs print the reason."""
+    """The driver refuses a call. The library returns the code; stand-in programs print the reason."""
 
     def __init__(self, code: Code, reason: str = "") -> None:
         super().__init__(reason or code.text)

@@ -50,7 +50,7 @@ def placement_name(gpu: Gpu, instance: GpuInstance) -> str:
 
 
 def mig_devices(gpu: Gpu) -> list[tuple[GpuInstance, ComputeInstance]]:
-    """In the order of their MIG indices, which shift as instances come and go."""
+    """Return the devices in the order of their MIG indices, which shift as instances come and go."""
     pairs = [(instance, compute) for instance in gpu["instances"] for compute in instance["computes"]]
     return sorted(pairs, key=lambda pair: (pair[0]["id"], pair[1]["id"]))
 
@@ -100,7 +100,7 @@ def create_instance(state: State, gpu: Gpu, profile_id: int, placement: tuple[in
         raise Refusal(Code.NOT_SUPPORTED)
     profile = profile_by_id(gpu, profile_id)
     shape = profile.shape
-    # Left to choose, the driver fills the card from the top, so the order of creation matters.
+    # Given no placement, the driver takes the highest free one, so the order of creation matters.
     start = _choose(free_starts(gpu, profile)[::-1], shape.starts, shape.span, placement)
     # Ids number the nodes of a binary tree over the memory, here with its halves swapped.
     peers = max(other.shape.span for other in profiles(gpu["model"]).values()) // shape.span
@@ -180,7 +180,7 @@ def reset(state: State, gpu: Gpu, *, nvml_is_open: bool) -> None:
 
 
 def restart(state: State) -> None:
-    """What a reboot, or unloading the kernel module, leaves of every card."""
+    """Reset every card, as a reboot or unloading the kernel module does."""
     for gpu in state["gpus"]:
         if not MODELS[gpu["model"]].needs_reset:
             gpu["mode"] = gpu["pending"] = 0

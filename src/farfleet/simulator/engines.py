@@ -54,7 +54,7 @@ def release(root: Path, program: str) -> tuple[int, ...]:
 
 
 def running_with(root: Path, engine: str) -> dict[str, Any]:
-    """Return the settings that the daemon has loaded, or nothing if it is stopped. containerd's are its plugin's."""
+    """Return the settings that the daemon (for containerd, its CRI plugin) has loaded; none if it is stopped."""
     settings: dict[str, Any] = _load(root / RUNNING_DIR / engine).get("settings", {})
     return settings
 
@@ -112,7 +112,7 @@ def on_systemctl(root: Path, verb: str, unit: str) -> None:
         if options(root, engine)["fault"] == "rejects" and "nvidia" in json.dumps(settings):
             raise ValueError("the configuration is rejected")
     except ValueError as error:
-        # A reload is only a signal, so its sender learns nothing.
+        # A reload only sends a signal, so systemctl cannot report that it failed.
         if verb == "start":
             raise systemd.JobFailed(f"Job for {unit} failed: {error}") from error
         return

@@ -1,4 +1,4 @@
-"""The one path that changes take: injected faults strike here, and every attempt is logged."""
+"""Every change to a card goes through here, where injected faults occur and each attempt is logged."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ PROGRAM_CALLS = ("gpu-reset", "modprobe", "rmmod", "reboot")
 
 
 def perform(store: Store, function: str, gpu: int | None, target: str, effect: Callable[[State], object]) -> None:
-    """Apply `effect`, which refuses before it changes anything or not at all. Raises Refusal."""
+    """Apply `effect`. It may raise Refusal, but only before it changes anything."""
     with store.locked():
         state = store.copy()
         processes.follow_services(state)

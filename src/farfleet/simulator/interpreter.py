@@ -10,9 +10,9 @@ from functools import cache
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
-# An active node replaces sys.executable.
+# Saved now, because activating a node replaces sys.executable.
 OWN_PYTHON = sys.executable
-# Nothing here manages services, containers, modules or power.
+# Real programs that a node may use. None manages services, containers, modules or power.
 BASICS = """
     awk basename bash cat chmod cp cut date dd dirname echo env false find git grep head id ln ls mkdir mktemp mv nohup
     printenv printf pwd readlink rm rmdir sed seq setsid sh sleep sort stat tail tee test timeout touch tr true uname wc
@@ -22,7 +22,7 @@ BASICS = """
 def create(folder: Path, root: Path, base: str | None) -> None:
     executable, version = _describe(base or OWN_PYTHON)
     packages = folder / "lib" / f"python{version}" / "site-packages"
-    # Only the simulator is linked in: its neighbours may include pynvml, which nodes must not have.
+    # Only the simulator is linked in: the packages beside it may include pynvml, which nodes must not have.
     (packages / "farfleet").mkdir(parents=True)
     (packages / "farfleet/simulator").symlink_to(PACKAGE)
     (packages / "farfleet_simulated_node.py").symlink_to(PACKAGE / "startup.py")
@@ -46,7 +46,7 @@ def add_program(folder: Path, name: str) -> None:
     require_program(name)
     code = "import sys; from farfleet.simulator.programs import run; sys.exit(run(sys.argv[1], sys.argv[2:]))"
     launcher = folder / "bin" / name
-    # It may be a link to a real program, which must not be written through.
+    # The file may be a link to a real program, and writing to it would overwrite that program.
     launcher.unlink(missing_ok=True)
     command = shlex.join([str(folder / "bin/python"), "-I", "-c", code, name])
     launcher.write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
@@ -55,7 +55,7 @@ def add_program(folder: Path, name: str) -> None:
 
 @cache
 def _basics() -> dict[str, str]:
-    """Looked up in the system's folders too, as PATH may be another node's."""
+    """Find the real programs. The system's folders are searched too, as PATH may be another node's."""
     path = os.pathsep.join((os.defpath, os.environ.get("PATH", "")))
     found = {name: shutil.which(name, path=path) for name in BASICS.split()}
     return {name: os.path.realpath(target) for name, target in found.items() if target}

@@ -61,7 +61,7 @@ def start_process(root: Path, card: int, pid: int, command: str = "/usr/bin/pyth
 
 
 def power_cycle(root: Path) -> None:
-    """Whether real cards keep sMLU is not documented; these lose it, which is the harder case."""
+    """Turn sMLU off. It is not documented whether real cards keep it, and losing it is the harder case."""
     if is_installed(root):
         with editing(root) as state:
             for card in state["cards"]:

@@ -12,7 +12,7 @@ WIDE_COMPUTE_ENUM = 7
 
 
 class Shape(NamedTuple):
-    """A profile as a family of cards has it. `tier` picks the card's memory figures."""
+    """A profile's geometry, shared by a family of cards. `tier` picks the card's memory figures."""
 
     enum: int
     id: int
@@ -123,7 +123,7 @@ MODELS = {
 
 
 class ComputeProfile(NamedTuple):
-    """Its id equals its enum."""
+    """A compute instance profile. Its id equals its NVML enum value."""
 
     id: int
     slices: int

@@ -85,7 +85,7 @@ class SimulatedNode:
 
     @classmethod
     def at(cls, root: Path) -> SimulatedNode:
-        """The node whose root a stand-in program was given."""
+        """Open the node whose root a stand-in program was given."""
         return cls(sys.prefix if root == Path("/") else root.parent)
 
     def path(self, node_path: str) -> Path:
@@ -93,14 +93,14 @@ class SimulatedNode:
 
     @property
     def environment(self) -> dict[str, str]:
-        """What the node's processes have set."""
+        """The environment variables that the node's processes run with."""
         search_path = startup.search_path(str(self.folder), str(self.root), os.environ.get("PATH", os.defpath))
         return {"FARFLEET_ROOT": str(self.root), "PATH": search_path}
 
     @contextmanager
     def activate(self) -> Iterator[SimulatedNode]:
         """Make this process one of the node's until the block ends. Children of sys.executable are the node's too."""
-        from .nvml.library import install  # Imports ctypes, which stand-in programs do without.
+        from .nvml.library import install  # Imported late, as it loads ctypes, which stand-in programs do not need.
 
         with ExitStack() as stack:
             for name, value in self.environment.items():
@@ -164,13 +164,13 @@ class SimulatedNode:
         return [layouts.describe(card, each) for each in sorted(card["instances"], key=lambda each: each["start"])]
 
     def set_layout(self, gpu: int, layout: Iterable[str]) -> None:
-        """Turn MIG on and leave exactly these instances. Those that go take their processes with them."""
+        """Turn MIG on and leave exactly these instances. Processes on removed instances end."""
         with self.store.edit() as state:
             layouts.build(state, state["gpus"][gpu], layout)
             _end_stranded_work(state, state["gpus"][gpu])
 
     def devices(self, gpu: int = 0) -> list[MigDevice]:
-        """In the order of their MIG indices."""
+        """Return a card's MIG devices, in the order of their indices."""
         card, found = self._gpu(gpu), []
         for instance, compute in driver.mig_devices(card):
             profile = driver.profile_of(card, instance)
@@ -346,7 +346,7 @@ class SimulatedNode:
 
 
 def _install_system(root: Path, *, with_systemd: bool) -> list[str]:
-    """Return the programs that come with it."""
+    """Install the simulated system's files, and return the names of its programs."""
     from . import cgroups, systemd  # Slow to import for stand-in programs, which only open a node.
 
     cgroups.boot(root)
@@ -368,7 +368,7 @@ def _set_variable(name: str, value: str | None) -> None:
 
 
 def _swap_pynvml_library(*replacement: Any) -> tuple[Any, ...]:
-    """pynvml keeps its library for the life of the process. Replace what it remembers, and return that."""
+    """pynvml keeps its library for the life of the process. Replace that state, and return the old one."""
     names = ("nvmlLib", "_nvmlGetFunctionPointer_cache", "_nvmlLib_refcount")
     if "pynvml" not in sys.modules:
         return None, {}, 0

@@ -56,7 +56,7 @@ def _started_on(state: State, gpu: Gpu) -> list[Process]:
     uuids, found = usable_devices(gpu), []
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         started = start_time(pid)
-        # What is older than the node's creator cannot be the node's, so its environment is not read.
+        # A process older than the one that made the node cannot belong to it, so its environment is not read.
         if started is None or started < state["created"]:
             continue
         with suppress(OSError):

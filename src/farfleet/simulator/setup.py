@@ -66,7 +66,7 @@ def first_state(
         root=str(root),
         boot_id="",
         boots=0,
-        # Start times begin again at a real host's reboot.
+        # Process start times count from boot, so on a real host this would be wrong after a reboot.
         created=0 if root == Path("/") else processes.start_time(os.getpid()) or 0,
         options=with_options(DEFAULT_OPTIONS, {"driver": "loaded" if gpus else "no_library", **options}),
         numa_cpus=cpus,
@@ -92,7 +92,7 @@ def _add_gpu(state: State, spec: GpuSpec, count: int) -> None:
         model=spec.model,
         uuid=f"GPU-{next_uuid(state)}",
         pci_address=(spec.pci_address or f"0000:{0x1A + 7 * index:02x}:00.0").lower(),
-        # Minors need not follow indices, so by default they do not.
+        # Real minor numbers need not follow the indices, so by default these differ from them.
         minor=count - 1 - index if spec.minor is None else spec.minor,
         numa_node=index * len(state["numa_cpus"]) // count if spec.numa_node is None else spec.numa_node,
         spellings=dict(spec.spellings or {}),

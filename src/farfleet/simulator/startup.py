@@ -1,4 +1,4 @@
-"""Runs first in every process of a node's Python. Linked in under its own name, and imports next to nothing."""
+"""Runs first in every Python process of a simulated node, so it imports as little as it can."""
 
 import os
 import sys
@@ -18,7 +18,7 @@ def search_path(folder: str, root: str, inherited: str) -> str:
 
 
 class _CtypesWatcher:
-    """Installs the stand-in NVML once ctypes is imported, so that other processes do not pay for it."""
+    """Installs the stand-in NVML once ctypes is imported, so that processes without ctypes start quickly."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -31,7 +31,8 @@ class _CtypesWatcher:
         sys.meta_path.remove(self)
         spec = find_spec(name)
         sys.meta_path.insert(0, self)
-        assert spec and spec.loader
+        if spec is None or spec.loader is None:
+            return None
         execute = spec.loader.exec_module
 
         def execute_and_hook(module: "ModuleType") -> None:

@@ -1,4 +1,4 @@
-"""What a simulated node remembers, and the file it is kept in. Plain dicts, as they are read at every change."""
+"""A simulated node's state, and the file it is kept in. Plain dicts, as they are read at every change."""
 
 from __future__ import annotations
 

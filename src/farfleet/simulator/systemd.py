@@ -117,7 +117,7 @@ def set_enabled(root: Path, unit: str, enabled: bool) -> None:
 
 
 def set_properties(root: Path, unit: str, values: Mapping[str, str]) -> None:
-    """Fix properties that `systemctl show` reports, until the next boot."""
+    """Override properties that `systemctl show` reports, until the next boot."""
     file = root / PROPERTIES_DIR / unit
     _write(file, json.dumps({**json.loads(_read(file) or "{}"), **values}))
 
@@ -221,7 +221,7 @@ def boot(root: Path) -> list[str]:
     notify(root, "boot")
     enabled = sorted(link.name for link in (root / UNIT_DIRS[0]).glob("*.wants/*"))
     failed = []
-    # A unit that says what it precedes goes first, which is all the ordering that these nodes have.
+    # Units with `Before=` start first. No other ordering is simulated.
     early = [unit for unit in enabled if set(properties(root, unit).get("Before", "").split()) & set(enabled)]
     for unit in dict.fromkeys([*early, *enabled]):
         log_call(root, f"boot {unit}")

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-# Beside the node's packages, not among them: farfleet has to bring its own parser.
+# Kept out of the node's site-packages, so that farfleet has to bring its own parser.
 PARSER_DIR = "lib/stand-ins"
 
 

@@ -18,7 +18,7 @@ from ..audit.report import HostReport, HostState, audit
 from ..inventory.ansible_runs import node_info
 from ..validation import hardware
 from . import connection
-from .connection import Carried
+from .connection import CopiedHost
 from .repository import SCHEMAS, write
 
 Facts = Mapping[str, Any]
@@ -48,24 +48,24 @@ def capture(sources: Sequence[str], draft: Path) -> list[str]:
     if not facts:
         raise FarfleetError("\n".join(warnings), remedy="No host answered, so nothing was written.")
     warnings += [f"{host}: {each['gpu_error']}" for host, each in facts.items() if each["gpu_error"] and each["gpus"]]
-    carried = connection.carry(sources, draft)
-    if any(host.has_plain_secret for host in carried.values()):
+    copied = connection.copy_inventory(sources, draft)
+    if any(host.has_plain_secret for host in copied.values()):
         warnings.append("The inventory has passwords in plain text. Encrypt them with ansible-vault before you commit.")
     declared = {host: declarations(facts[host]) if host in facts else {} for host in outcomes}
     paths = {host: _file_for(connection.variables_folder(draft, host)) for host in outcomes}
     for host, variables in declared.items():
-        _write_host(paths[host], variables, facts.get(host), carried.get(host))
-    # Only the modules can tell that a declaration is met, so ask them, and through the new repository.
+        _write_host(paths[host], variables, facts.get(host), copied.get(host))
+    # Audit the new repository, as only the modules can tell whether a node already meets a declaration.
     with chdir(draft):
         report = audit(["inventory"], limit=",".join(["all", *(f"!{host}" for host in outcomes.keys() - facts)]))
     for found in (each for each in report.hosts if each.state is not HostState.CLEAN):
-        warnings += _withdraw(found, declared[found.name])
-        _write_host(paths[found.name], declared[found.name], facts[found.name], carried.get(found.name))
+        warnings += _drop_unmet(found, declared[found.name])
+        _write_host(paths[found.name], declared[found.name], facts[found.name], copied.get(found.name))
     return warnings
 
 
 def declarations(facts: Facts) -> dict[str, Any]:
-    """Return, by concern, what a node may already meet."""
+    """Return, by concern, a declaration of what the node has now."""
     found = {"mig": _mig(facts["gpus"]), "runtime": _runtime(facts["runtimes"]), "cpusets": _cpusets(facts["cpus"])}
     return {name: declaration for name, declaration in found.items() if declaration}
 
@@ -74,7 +74,7 @@ def _mig(gpus: Sequence[Facts]) -> dict[str, Any]:
     owned = [gpu for gpu in gpus if gpu["owner"] == MIG_OWNER]
     if owned:
         return mig.capture(owned)
-    # Declaring either mode for a GPU that is between the two would change it.
+    # Leave out a GPU whose MIG mode is pending: declaring either mode would change it.
     settled = mig.capture([gpu for gpu in gpus if gpu["mig_enabled"] == gpu["mig_pending"]])
     return settled and {"persist": False, **settled}
 
@@ -91,8 +91,8 @@ def _cpusets(cpus: Facts) -> dict[str, Any]:
     return {"partitions": partitions} if partitions else {}
 
 
-def _withdraw(found: HostReport, declared: dict[str, Any]) -> list[str]:
-    """Take out the declarations that a run would act on."""
+def _drop_unmet(found: HostReport, declared: dict[str, Any]) -> list[str]:
+    """Remove the declarations that a run would act on, and return a warning for each."""
     differing = {concern: step.summary for concern, step in found.steps}
     if found.state in (HostState.FAILED, HostState.UNREACHABLE):
         declared.clear()
@@ -102,7 +102,7 @@ def _withdraw(found: HostReport, declared: dict[str, Any]) -> list[str]:
     return [f"{found.name}: farfleet_{name} is left out, as a run would {todo}." for name, todo in differing.items()]
 
 
-def _write_host(path: Path, declared: Facts, facts: Facts | None, carried: Carried | None) -> None:
+def _write_host(path: Path, declared: Facts, facts: Facts | None, copied: CopiedHost | None) -> None:
     has_gpus = facts is not None and facts["gpus"] and not facts["gpu_error"]
     sections = {
         "Lets `farfleet validate` check that layouts fit.": (
@@ -110,15 +110,11 @@ def _write_host(path: Path, declared: Facts, facts: Facts | None, carried: Carri
         ),
         "As the node was found.": {CONCERNS[name].variable: value for name, value in declared.items()},
         "The inventory that this was copied from declares these. Remove a line to have that count again.": {
-            CONCERNS[name].variable: None for name in (carried.concerns if carried else ()) if name not in declared
+            CONCERNS[name].variable: None for name in (copied.concerns if copied else ()) if name not in declared
         },
-        "These depended on where the inventory was.": carried.pinned if carried else {},
+        "These depended on where the inventory was.": copied.pinned if copied else {},
     }
-    text = "\n".join(
-        f"# {comment}\n{yaml.dump(variables, Dumper=_Dumper, sort_keys=False, default_flow_style=_flow(variables))}"
-        for comment, variables in sections.items()
-        if variables
-    )
+    text = "\n".join(f"# {comment}\n{_as_yaml(variables)}" for comment, variables in sections.items() if variables)
     if text:
         write(path, HEADING + text.replace(NOT_PERSISTED, PERSIST_ADVICE + NOT_PERSISTED))
     else:
@@ -131,6 +127,7 @@ def _file_for(folder: Path) -> Path:
     return folder / next(name for name in (CAPTURED, f"zz-{CAPTURED}", f"{last}.{CAPTURED}") if name > last)
 
 
-def _flow(variables: Facts) -> bool | None:
-    """Innermost lists and mappings go on one line, but the variables themselves never."""
-    return None if any(isinstance(value, dict) for value in variables.values()) else False
+def _as_yaml(variables: Facts) -> str:
+    """Put innermost lists and mappings on one line, but give each variable a line of its own."""
+    flow = None if any(isinstance(value, dict) for value in variables.values()) else False
+    return yaml.dump(variables, Dumper=_Dumper, sort_keys=False, default_flow_style=flow)

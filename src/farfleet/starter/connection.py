@@ -1,4 +1,4 @@
-"""Carries a user's inventory and Ansible settings into a new repository, so that its hosts are reached as before."""
+"""Copies a user's inventory and Ansible settings into a new repository, so that its hosts are reached as before."""
 
 from __future__ import annotations
 
@@ -21,36 +21,34 @@ from ..validation.kinds import DATA_SUFFIXES
 from .repository import write
 
 SECRET = re.compile(r"ansible_\w*(pass|password|passphrase|private_key)")
-# The new repository has its own.
-REPLACED_SETTINGS = {("defaults", "inventory")}
 
 
 @dataclass(frozen=True)
-class Carried:
-    """One host's variables in the copy."""
+class CopiedHost:
+    """What `init` must know about a host in the copied inventory."""
 
-    # Those that would mean something else in the new place, with the values that they had.
+    # Connection variables whose value depends on the inventory's folder, with their original values.
     pinned: dict[str, Any]
     concerns: list[str]
     has_plain_secret: bool
 
 
-def carry(sources: Sequence[str], draft: Path) -> dict[str, Carried]:
+def copy_inventory(sources: Sequence[str], draft: Path) -> dict[str, CopiedHost]:
     inventory, settings = draft / "inventory", Settings()
     inventory.mkdir()
     _merge_settings(settings, draft / "ansible.cfg")
     for position, source in enumerate(sources):
-        # A folder is read in the order of its names.
+        # Ansible reads a folder's files in the order of their names, so a prefix keeps the order of the sources.
         _copy(source, inventory, f"{position}-" if len(sources) > 1 else "", settings)
     paths = [Path(source) for source in sources if Path(source).exists()]
     with open_inventory(paths, settings, Findings()) as original:
-        before = {host.name: _connection(host) for host in original.hosts}
+        before = {host.name: _connection_variables(host) for host in original.hosts}
     with open_inventory([inventory], settings, Findings()) as copy:
-        return {host.name: _carried(host, before.get(host.name, {})) for host in copy.hosts}
+        return {host.name: _copied_host(host, before.get(host.name, {})) for host in copy.hosts}
 
 
 def variables_folder(draft: Path, host: str) -> Path:
-    """Ansible reads a host's folder in place of its file, so a file that is there moves into the folder."""
+    """Return a host's folder in host_vars, and move its file there: Ansible would ignore a file beside it."""
     folder = draft / "inventory/host_vars" / host
     for file in (Path(f"{folder}{suffix}") for suffix in ("", *DATA_SUFFIXES)):
         if file.is_file() and not folder.is_dir():
@@ -66,9 +64,8 @@ def _copy(source: str, inventory: Path, prefix: str, settings: Settings) -> None
         write(inventory / f"{prefix}hosts", "".join(f"{host.strip()}\n" for host in source.split(",") if host.strip()))
         return
     home = path if path.is_dir() else path.parent
-    for entry in (
-        [each for each in sorted(path.iterdir()) if not settings.ignores(each.name)] if path == home else [path]
-    ):
+    entries = [each for each in sorted(path.iterdir()) if not settings.ignores(each.name)] if path == home else [path]
+    for entry in entries:
         name = entry.stem if settings.ignores(entry.name) else entry.name
         (shutil.copytree if entry.is_dir() else shutil.copy)(entry, inventory / f"{prefix}{name}")
     for name in VARIABLE_FOLDERS:
@@ -88,7 +85,7 @@ def _merge_settings(settings: Settings, target: Path) -> None:
         return
     merged = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=(";",))
     merged.read(target)
-    own = {(section, key): merged[section][key] for section, key in REPLACED_SETTINGS}
+    own = {("defaults", "inventory"): merged["defaults"]["inventory"]}
     merged.read(settings.file, encoding="utf-8")
     for (section, key), value in (settings.paths() | own).items():
         merged.read_dict({section: {key: value}})
@@ -96,20 +93,20 @@ def _merge_settings(settings: Settings, target: Path) -> None:
         merged.write(file)
 
 
-def _connection(host: HostVariables) -> dict[str, Any]:
+def _connection_variables(host: HostVariables) -> dict[str, Any]:
     names = (str(name) for name in host.raw if name.startswith("ansible_") and not SECRET.fullmatch(name))
     values = {name: host.resolve(name) for name in names}
     return {name: value.data for name, value in values.items() if not value.unknown}
 
 
-def _carried(host: HostVariables, before: dict[str, Any]) -> Carried:
-    now = _connection(host)
+def _copied_host(host: HostVariables, before: dict[str, Any]) -> CopiedHost:
+    now = _connection_variables(host)
     wanted = {
         name: str(Path(value).absolute()) if name.endswith("_file") and value and Path(str(value)).is_file() else value
         for name, value in before.items()
     }
     secrets = [host.resolve(name) for name in host.raw if SECRET.fullmatch(name)]
-    return Carried(
+    return CopiedHost(
         {name: value for name, value in wanted.items() if now.get(name) != value and name != "ansible_config_file"},
         [concern.name for concern in CONCERNS.values() if host.raw.get(concern.variable) is not None],
         any(secret.data and not secret.unknown for secret in secrets),

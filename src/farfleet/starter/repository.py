@@ -1,4 +1,4 @@
-"""The files that every new repository has, and putting them in place without overwriting."""
+"""Writes a new repository's files into a draft folder, then copies the draft into place without overwriting."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from typing import Any
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
 from ansible_collections.farfleet.node.plugins.module_utils.registry import CONCERNS
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.pull.declaration import CREDENTIALS
+
+from ..drawing.labels import some
 
 TEMPLATE = Path(__file__).with_name("template")
 WORKFLOW = ".github/workflows/validate.yml"
@@ -65,12 +67,9 @@ def require_free(draft: Path, folder: Path) -> None:
     taken = [path for path in paths if os.path.lexists(folder / path)]
     taken += sorted(parent for parent in parents if os.path.lexists(folder / parent) and not (folder / parent).is_dir())
     if taken:
-        more = f" and {len(taken) - NAMED_AT_MOST} more" if len(taken) > NAMED_AT_MOST else ""
-        raise InvalidInput(
-            f"it already has {', '.join(map(str, taken[:NAMED_AT_MOST]))}{more}",
-            where=str(folder),
-            remedy="Name a new folder, or move those aside. Nothing was written.",
-        )
+        remedy = "Name a new folder, or move those aside. Nothing was written."
+        names = some(list(map(str, taken)), NAMED_AT_MOST)
+        raise InvalidInput(f"it already has {names}", where=str(folder), remedy=remedy)
 
 
 def publish(draft: Path, folder: Path) -> None:

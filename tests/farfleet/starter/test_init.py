@@ -94,14 +94,14 @@ def test_the_source_defaults_to_this_copys_git_url(tmp_path, monkeypatch, origin
     assert ("warning" in result.stderr) == (source == repository.UNNAMED_SOURCE)
 
 
-def test_an_ini_inventory_and_a_host_list_are_carried_over(tmp_path, monkeypatch):
+def test_an_ini_inventory_and_a_host_list_are_copied_over(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "id").write_text("key")
     (tmp_path / "hosts.ini").write_text("a ansible_ssh_private_key_file=id ansible_port=22\nb ansible_password=x\n")
     draft = tmp_path / "draft"
     repository.write_common(draft, None)
-    carried = connection.carry(["hosts.ini", "c,d"], draft)
-    assert {name: (host.pinned, host.has_plain_secret) for name, host in carried.items()} == {
+    copied = connection.copy_inventory(["hosts.ini", "c,d"], draft)
+    assert {name: (host.pinned, host.has_plain_secret) for name, host in copied.items()} == {
         "a": ({"ansible_ssh_private_key_file": str(tmp_path / "id")}, False),
         "b": ({}, True),
         "c": ({}, False),

@@ -10,7 +10,7 @@ from ..codes import Code, Refusal
 from ..state import ComputeInstance, Gpu, GpuInstance, State
 
 DEVICE, MIG_DEVICE, GPU_INSTANCE, COMPUTE_INSTANCE = 1, 2, 3, 4
-# A handle is its kind, its GPU's index and a serial that is never used again, so a stale one matches nothing.
+# A handle is its kind, its GPU's index and a serial. Serials are never reused, so a stale handle matches nothing.
 KIND_SHIFT, GPU_SHIFT = 44, 36
 
 Body = TypeVar("Body", bound=Callable[..., Any])
@@ -96,7 +96,7 @@ def put_handle(pointer: Any, kind: int, gpu: Gpu, serial: int) -> None:
 
 
 def decode(handle: Any) -> tuple[int, int, int]:
-    """Return a handle's kind, GPU index and serial; the kind is 0 for what is no handle."""
+    """Return a handle's kind, GPU index and serial; the kind is 0 if the value is not a handle."""
     value = (_slot(handle).value or 0) if isinstance(handle, ctypes._Pointer) else 0
     return value >> KIND_SHIFT, value >> GPU_SHIFT & 0xFF, value & (1 << GPU_SHIFT) - 1
 

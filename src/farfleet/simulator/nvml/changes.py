@@ -1,4 +1,4 @@
-"""The calls that change a card. Each resolves its arguments and returns the change, still to be made."""
+"""The calls that change a card. Each resolves its arguments and returns a function that makes the change."""
 
 from __future__ import annotations
 

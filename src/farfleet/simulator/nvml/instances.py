@@ -16,7 +16,7 @@ MODERN_BRANCH = 550
 ENUMS, EARLIER_ENUMS, COMPUTE_ENUMS = 17, 10, 8
 
 
-def _answering(state: State, handle: Any) -> Gpu:
+def _gpu_with_profiles(state: State, handle: Any) -> Gpu:
     gpu = abi.device(state, handle)
     driver.require_mig_support(gpu)
     if not gpu["mode"] and driver.branch(state) < MODERN_BRANCH:
@@ -25,7 +25,7 @@ def _answering(state: State, handle: Any) -> Gpu:
 
 
 def _privileged_profile(state: State, handle: Any, profile_id: Any) -> tuple[Gpu, Profile]:
-    gpu = _answering(state, handle)
+    gpu = _gpu_with_profiles(state, handle)
     driver.require_privilege(state)
     return gpu, driver.profile_by_id(gpu, number(profile_id))
 
@@ -47,7 +47,7 @@ def _put_profile(out: Any, gpu: Gpu, profile: Profile) -> None:
 @exports("nvmlDeviceGetGpuInstanceProfileInfo")
 @exports("nvmlDeviceGetGpuInstanceProfileInfoV", since=510)
 def profile_info(state: State, handle: Any, enum: Any, out: Any) -> None:
-    gpu, wanted = _answering(state, handle), number(enum)
+    gpu, wanted = _gpu_with_profiles(state, handle), number(enum)
     if not 0 <= wanted < (ENUMS if driver.branch(state) >= MODERN_BRANCH else EARLIER_ENUMS):
         raise Refusal(Code.INVALID_ARGUMENT)
     for profile in profiles(gpu["model"]).values():
@@ -58,7 +58,7 @@ def profile_info(state: State, handle: Any, enum: Any, out: Any) -> None:
 
 @exports("nvmlDeviceGetGpuInstanceProfileInfoByIdV", since=580)
 def profile_info_by_id(state: State, handle: Any, profile_id: Any, out: Any) -> None:
-    gpu = _answering(state, handle)
+    gpu = _gpu_with_profiles(state, handle)
     _put_profile(out, gpu, driver.profile_by_id(gpu, number(profile_id)))
 
 

@@ -119,7 +119,7 @@ def install(folder: Path) -> Callable[[], None]:
     library = Library(store)
     earlier = ctypes.CDLL.__init__
 
-    # The class itself stays, since pynvml may have imported it already.
+    # Patch the class and do not replace it, since pynvml may have imported it already.
     def load(self: Any, name: Any, *arguments: Any, **options: Any) -> None:
         if os.path.basename(str(name)) not in NAMES:
             return earlier(self, name, *arguments, **options)

@@ -17,7 +17,7 @@ def main(argv: list[str], root: Path) -> int:
     faulty = engines.options(root, "containerd")["fault"] == "cri_fails" and "nvidia" in runtimes
     works = settings["containerd"]["default_runtime_name"] in runtimes and not faulty
     print("TYPE                            ID           PLATFORMS      STATUS")
-    # Real nodes have such failures too, and work.
+    # Healthy nodes also list plugins that failed, such as this one.
     print("io.containerd.snapshotter.v1    devmapper    linux/amd64    error")
     print(f"io.containerd.grpc.v1           cri          linux/amd64    {'ok' if works else 'error'}")
     return 0

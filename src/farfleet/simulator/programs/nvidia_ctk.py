@@ -77,7 +77,7 @@ def _configure_docker(flags: argparse.Namespace) -> None:
         try:
             config = json.loads(text)
         except json.JSONDecodeError as error:
-            # Pythons differ on where a trailing comma's fault lies.
+            # Python versions report a trailing comma at different positions.
             found = text[error.pos :].lstrip(", \r\n")[:1]
             wanted = "object key string" if text[: error.pos + 1].rstrip("} \r\n").endswith(",") else "value"
             raise ValueError(

@@ -1,4 +1,4 @@
-"""reboot. It returns once the node is up again, and its caller lives on."""
+"""reboot. Unlike the real one, it returns once the node is up again, and does not end its caller."""
 
 from __future__ import annotations
 
