@@ -9,6 +9,7 @@ from typing import Any
 from .report import AuditReport, HostReport, HostState, layout
 
 JSON_VERSION = 1
+_LABEL_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
 def as_json(report: AuditReport) -> str:
@@ -40,45 +41,31 @@ def _json_host(host: HostReport) -> dict[str, Any]:
 
 
 def as_prometheus(report: AuditReport) -> str:
-    hosts = report.hosts
-    pulled = [(host, host.last_pull) for host in hosts if host.last_pull]
-    metrics = [
+    hosts = [({"host": host.name}, host) for host in report.hosts]
+    counts = [({"state": state}, count) for state, count in report.counts.items()]
+    states = [({**name, "state": state}, host.state is state) for name, host in hosts for state in HostState]
+    steps = [(name, len(host.steps)) for name, host in hosts]
+    disruptions = [({**name, "disruption": host.disruption.value}, 1) for name, host in hosts if host.steps]
+    drains = [(name, host.needs_drain) for name, host in hosts]
+    pull_times = [(name, host.last_pull["time"]) for name, host in hosts if host.last_pull]
+    pull_failures = [(name, bool(host.last_pull["error"])) for name, host in hosts if host.last_pull]
+    gauges = [
         _gauge("audit_timestamp_seconds", "When the audit ran.", [({}, report.time)]),
-        _gauge("hosts", "Hosts in each state.", (({"state": state}, count) for state, count in report.counts.items())),
+        _gauge("hosts", "Hosts in each state.", counts),
         _gauge("stale_plans", "Plan files that are missing or out of date.", [({}, len(report.stale_plans))]),
-        _gauge(
-            "host_state",
-            "1 for the state that the host is in.",
-            (({"host": host.name, "state": state}, host.state is state) for host in hosts for state in HostState),
-        ),
-        _gauge("host_steps", "Steps that would fix the host.", (({"host": h.name}, len(h.steps)) for h in hosts)),
-        _gauge(
-            "host_disruption",
-            "1 for the worst disruption that fixing the host would cause.",
-            (({"host": host.name, "disruption": host.disruption.value}, 1) for host in hosts if host.steps),
-        ),
-        _gauge("host_needs_drain", "1 if the fix takes a drain.", (({"host": h.name}, h.needs_drain) for h in hosts)),
-        _gauge(
-            "host_last_pull_timestamp_seconds",
-            "When the host's last pull began.",
-            (({"host": host.name}, pull["time"]) for host, pull in pulled),
-        ),
-        _gauge(
-            "host_last_pull_failed",
-            "1 if the host's last pull failed.",
-            (({"host": host.name}, bool(pull["error"])) for host, pull in pulled),
-        ),
+        _gauge("host_state", "1 for the state that the host is in.", states),
+        _gauge("host_steps", "Steps that would fix the host.", steps),
+        _gauge("host_disruption", "1 for the worst disruption that fixing the host would cause.", disruptions),
+        _gauge("host_needs_drain", "1 if the fix takes a drain.", drains),
+        _gauge("host_last_pull_timestamp_seconds", "When the host's last pull began.", pull_times),
+        _gauge("host_last_pull_failed", "1 if the host's last pull failed.", pull_failures),
     ]
-    return "".join(f"{line}\n" for metric in metrics for line in metric)
+    return "".join(f"{line}\n" for gauge in gauges for line in gauge)
 
 
 def _gauge(name: str, meaning: str, samples: Iterable[tuple[Mapping[str, str], int]]) -> Iterator[str]:
     yield f"# HELP farfleet_{name} {meaning}"
     yield f"# TYPE farfleet_{name} gauge"
     for labels, value in samples:
-        pairs = ",".join(f'{key}="{_label(text)}"' for key, text in labels.items())
+        pairs = ",".join(f'{key}="{text.translate(_LABEL_ESCAPES)}"' for key, text in labels.items())
         yield f"farfleet_{name}{f'{{{pairs}}}' if pairs else ''} {int(value)}"
-
-
-def _label(text: str) -> str:
-    return text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")

@@ -10,16 +10,11 @@ import click
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import write_atomically
 
 from ..audit.formats import as_json, as_prometheus
-from ..audit.report import AuditReport, audit
+from ..audit.report import audit
 from ..drawing import console
-from ..drawing.audit import as_markdown, as_table, headline
+from ..drawing.audit import as_markdown, as_table, as_text, headline
 
-
-def _table_text(report: AuditReport) -> str:
-    return console.as_text(as_table(report))
-
-
-FORMATS = {"table": _table_text, "json": as_json, "markdown": as_markdown, "prometheus": as_prometheus}
+FORMATS = {"table": as_text, "json": as_json, "markdown": as_markdown, "prometheus": as_prometheus}
 
 
 @click.command("audit")

@@ -6,8 +6,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir
 from pathlib import Path
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import Plan
@@ -32,7 +31,8 @@ def tour(folder: Path) -> None:
     for name, create in NODES.items():
         create(folder / ".nodes" / name)
     console.show(CAVEAT)
-    with chdir(folder), _own_ansible_settings(folder):
+    _isolate_ansible(folder)
+    with chdir(folder):
         console.show_heading("1. The plan", "farfleet plan -i inventory --out plans/nightly.json")
         plan = plan_inventory(INVENTORY, None)
         write_atomically(Path("plans/nightly.json"), plan_file.render(plan).encode())
@@ -55,22 +55,15 @@ def tour(folder: Path) -> None:
     console.show(CAVEAT)
 
 
-@contextmanager
-def _own_ansible_settings(folder: Path) -> Iterator[None]:
+def _isolate_ansible(folder: Path) -> None:
     """Keep the user's settings out: they may name a real inventory, a log or another copy of the collection."""
-    before = dict(os.environ)
-    for name in [name for name in before if name.startswith("ANSIBLE_")]:
+    for name in [name for name in os.environ if name.startswith("ANSIBLE_")]:
         del os.environ[name]
     os.environ.update(
         ANSIBLE_CONFIG=str(folder / "ansible.cfg"),
         ANSIBLE_HOME=str(folder / ".nodes/ansible"),
         ANSIBLE_REMOTE_TMP=str(folder / ".nodes/ansible/remote"),
     )
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
 
 
 def _run_site() -> int:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from io import StringIO
 
-from rich.console import RenderableType, group
+from rich.console import Console, RenderableType, group
 from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
@@ -18,6 +19,7 @@ from .labels import counted, printable
 
 # GitHub takes a comment of up to 65,536 characters.
 MARKDOWN_LIMIT = 60_000
+_FILE_WIDTH = 120
 _STYLES = {HostState.CLEAN: "green", HostState.DRIFTED: "yellow", HostState.PENDING_REBOOT: "yellow"}
 
 
@@ -38,6 +40,13 @@ def as_table(report: AuditReport) -> Iterator[RenderableType]:
             yield Padding(_host_for_terminal(host), (0, 0, 1, 2), expand=False)
     yield table
     yield from map(Text, ["", *_stale_plans(report), headline(report)])
+
+
+def as_text(report: AuditReport) -> str:
+    """Return the table for a file or a pipe."""
+    text = StringIO()
+    Console(file=text, width=_FILE_WIDTH, color_system=None).print(as_table(report))
+    return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
 
 
 @group()

@@ -1,14 +1,10 @@
-"""Prints to the terminal, or renders the same thing as text for a file."""
+"""Prints to the terminal."""
 
 from __future__ import annotations
-
-from io import StringIO
 
 from rich.console import Console, RenderableType
 from rich.status import Status
 from rich.text import Text
-
-_FILE_WIDTH = 120
 
 
 def show(content: RenderableType, style: str | None = None) -> None:
@@ -35,9 +31,3 @@ def is_terminal() -> bool:
 
 def spinner(text: str) -> Status:
     return Console(stderr=True).status(text)
-
-
-def as_text(content: RenderableType) -> str:
-    text = StringIO()
-    Console(file=text, width=_FILE_WIDTH, color_system=None).print(content)
-    return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())

@@ -7,6 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from rich.console import Console
+from rich.progress import Progress
+
 _QUIET_SECONDS = 2.0
 _SECONDS_BETWEEN_LINES = 5.0
 
@@ -15,9 +18,6 @@ _SECONDS_BETWEEN_LINES = 5.0
 def planning_progress() -> Iterator[Callable[[str, float], None]]:
     """Yield a callback for the planner's options: a bar on a terminal, and an occasional line in a log."""
     if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import Progress
-
         columns = Progress.get_default_columns()[:-1]
         with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
             task, shown_from = bar.add_task("", total=1, visible=False), time.monotonic() + _QUIET_SECONDS

@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from . import systemd
+from . import _files, systemd
 
 CPUS = "sys/devices/system/cpu"
 NODES = "sys/devices/system/node"
@@ -33,7 +33,7 @@ def run_process(
 ) -> None:
     """Start a process somewhere beneath a running top-level slice."""
     top = root / CGROUPS / cgroup.split("/")[0]
-    allowed = _render(pinned_to or _read_list(top / "cpuset.cpus.effective"))
+    allowed = _files.as_ranges(pinned_to or _read_list(top / "cpuset.cpus.effective"))
     _write(root / f"proc/{pid}/comm", name)
     _write(root / f"proc/{pid}/cgroup", f"0::/{cgroup}")
     _write(root / f"proc/{pid}/status", f"Name:\t{name}\nVmSize:\t    2484 kB\nCpus_allowed_list:\t{allowed}")
@@ -91,7 +91,7 @@ def on_systemctl(root: Path, verb: str, unit: str) -> None:
 
 def _make(root: Path, unit: str) -> None:
     for key, name in REQUESTS.items():
-        saved = _read(root / CONTROL / f"{unit}.d/50-{key}.conf").partition("=")[2]
+        saved = _files.read(root / CONTROL / f"{unit}.d/50-{key}.conf").partition("=")[2]
         _write_list(root / CGROUPS / unit / name, _parse(saved))
 
 
@@ -102,7 +102,7 @@ def _run_service(root: Path, unit: str) -> None:
     if not target:
         return
     file = root / target[1]
-    variable, _, value = _read(root / settings["EnvironmentFile"][0].lstrip("/")).strip().partition("=")
+    variable, _, value = _files.read(root / settings["EnvironmentFile"][0].lstrip("/")).strip().partition("=")
     for command in settings["ExecStart"]:
         mode = command.split()[-1].replace(f"${variable}", value)
         if not file.parent.is_dir() or mode not in ("member", "root", "isolated"):
@@ -138,7 +138,7 @@ def _settle(root: Path) -> None:
 
 
 def _mode(folder: Path) -> str:
-    return _read(folder / MODE).strip() or "member"
+    return _files.read(folder / MODE).strip() or "member"
 
 
 def _parse(text: str) -> set[int]:
@@ -146,26 +146,14 @@ def _parse(text: str) -> set[int]:
     return {number for first, last in ranges for number in range(int(first), int(last or first) + 1)}
 
 
-def _render(numbers: Iterable[int]) -> str:
-    present = set(numbers)
-    firsts = sorted(number for number in present if number - 1 not in present)
-    lasts = sorted(number for number in present if number + 1 not in present)
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in zip(firsts, lasts))
-
-
-def _read(path: Path) -> str:
-    return path.read_text() if path.exists() else ""
-
-
 def _read_list(path: Path) -> set[int]:
-    return _parse(_read(path))
+    return _parse(_files.read(path))
 
 
 def _write_list(path: Path, numbers: Iterable[int]) -> None:
-    _write(path, _render(numbers))
+    _write(path, _files.as_ranges(numbers))
 
 
 def _write(path: Path, value: object) -> None:
-    if _read(path) != f"{value}\n":
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"{value}\n")
+    if _files.read(path) != f"{value}\n":
+        _files.write(path, f"{value}\n")

@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import systemd, toml_text
+from . import _files, systemd, toml_text
 
 if TYPE_CHECKING:
     from .node import SimulatedNode
@@ -159,5 +159,4 @@ def _load(path: Path) -> dict[str, Any]:
 
 
 def _save(path: Path, document: dict[str, Any]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(document))
+    _files.write(path, json.dumps(document))

@@ -5,12 +5,10 @@ from __future__ import annotations
 import fcntl
 import os
 import shutil
-from collections.abc import Iterable
 from functools import cache
-from itertools import groupby
 from pathlib import Path
 
-from . import driver, processes
+from . import _files, driver, processes
 from .codes import Code, Refusal
 from .models import MODELS
 from .state import State, Store, is_real_host, next_uuid
@@ -149,35 +147,32 @@ def _mig_minors() -> str:
     return "\n".join(f"{name} {minor}" for minor, name in enumerate(names, 1))
 
 
-def _list_text(members: Iterable[int]) -> str:
-    runs = [[member for _, member in run] for _, run in groupby(enumerate(sorted(members)), lambda at: at[1] - at[0])]
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-
-
 def write_hardware_files(state: State, threads: int) -> None:
     """CPUs are numbered as on x86 servers: every core's first thread, then every core's second."""
     root, numa_cpus = state["root"], state["numa_cpus"]
     cpus, nodes = "sys/devices/system/cpu", "sys/devices/system/node"
     total = sum(map(len, numa_cpus))
     files: dict[str, object] = {BOOT_ID: state["boot_id"], f"{cpus}/smt/active": int(threads > 1)}
-    files |= {f"{cpus}/{name}": _list_text(range(total)) for name in ("online", "possible", "present")}
+    files |= {f"{cpus}/{name}": _files.as_ranges(range(total)) for name in ("online", "possible", "present")}
     files |= {f"{cpus}/{name}": "" for name in ("offline", "isolated")}
-    files |= {f"{nodes}/{name}": _list_text(range(len(numa_cpus))) for name in ("online", "has_cpu", "has_memory")}
+    files |= {
+        f"{nodes}/{name}": _files.as_ranges(range(len(numa_cpus))) for name in ("online", "has_cpu", "has_memory")
+    }
     links: dict[str, str] = {}
     for node, members in enumerate(numa_cpus):
-        files[f"{nodes}/node{node}/cpulist"] = _list_text(members)
+        files[f"{nodes}/node{node}/cpulist"] = _files.as_ranges(members)
         for core, first in enumerate(members[: len(members) // threads]):
             siblings = range(first, total, total // threads)
             topology = f"{cpus}/cpu{first}/topology"
             files[f"{topology}/core_id"], files[f"{topology}/physical_package_id"] = core, node
-            files[f"{topology}/thread_siblings_list"] = files[f"{topology}/core_cpus_list"] = _list_text(siblings)
+            files[f"{topology}/thread_siblings_list"] = files[f"{topology}/core_cpus_list"] = _files.as_ranges(siblings)
             links |= {f"{cpus}/cpu{sibling}": f"cpu{first}" for sibling in siblings[1:]}
     for gpu in state["gpus"]:
         device = f"sys/bus/pci/devices/{gpu['pci_address']}"
         files[f"{device}/vendor"], files[f"{device}/class"] = "0x10de", "0x030200"
         files[f"{device}/device"] = f"0x{MODELS[gpu['model']].pci_device:04x}"
         files[f"{device}/numa_node"] = gpu["numa_node"] if len(numa_cpus) > 1 else -1
-        files[f"{device}/local_cpulist"] = _list_text(numa_cpus[gpu["numa_node"]])
+        files[f"{device}/local_cpulist"] = _files.as_ranges(numa_cpus[gpu["numa_node"]])
         files |= {f"dev/{name}": "" for name in ("nvidiactl", "nvidia-uvm", f"nvidia{gpu['minor']}")}
     write_files(root, files)
     for link, target in links.items():

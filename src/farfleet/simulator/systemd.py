@@ -19,6 +19,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from . import _files
+
 HOOKS = ("cgroups", "engines")
 UNIT_DIRS = ("etc/systemd/system", "run/systemd/system", "usr/lib/systemd/system", "lib/systemd/system")
 WANTS_DIR = "etc/systemd/system/multi-user.target.wants"
@@ -45,10 +47,10 @@ def install(root: Path) -> None:
 def add_unit(root: Path, name: str, *, active: bool = True, enabled: bool = True, text: str = "[Unit]\n") -> None:
     unit = full_name(name)
     install(root)
-    _write(root / "usr/lib/systemd/system" / unit, text)
+    _files.write(root / "usr/lib/systemd/system" / unit, text)
     set_enabled(root, unit, enabled)
     if active:
-        _write(root / ACTIVE_DIR / unit)
+        _files.write(root / ACTIVE_DIR / unit)
 
 
 def add_gpu_container(root: Path, pid: int, *, exposed: bool = True) -> str:
@@ -56,16 +58,18 @@ def add_gpu_container(root: Path, pid: int, *, exposed: bool = True) -> str:
     identity = f"{pid:012x}".ljust(64, "0")
     scope = f"docker-{identity}.scope"
     rules = ["char-* m", "/dev/char/1:3 rwm", *([] if exposed else ["/dev/char/195:255 rw"])]
-    _write(root / f"proc/{pid}/cgroup", f"0::/system.slice/{scope}\n")
-    _write(root / f"proc/{pid}/root/dev/nvidiactl")
-    _write(root / ACTIVE_DIR / scope)
+    _files.write(root / f"proc/{pid}/cgroup", f"0::/system.slice/{scope}\n")
+    _files.write(root / f"proc/{pid}/root/dev/nvidiactl")
+    _files.write(root / ACTIVE_DIR / scope)
     set_properties(root, scope, {"DevicePolicy": "strict", "DeviceAllow": "\n".join(rules)})
     return identity[:12]
 
 
 def fail(root: Path, verb: str, unit: str = "", *, times: int | None = None, hang: bool = False) -> None:
     """Make `systemctl VERB UNIT` fail or hang: `times` times, or until `heal`. No unit means any."""
-    _write(root / FAULTS, json.dumps([*_faults(root), {"verb": verb, "unit": unit, "times": times, "hang": hang}]))
+    _files.write(
+        root / FAULTS, json.dumps([*_faults(root), {"verb": verb, "unit": unit, "times": times, "hang": hang}])
+    )
 
 
 def heal(root: Path) -> None:
@@ -78,14 +82,14 @@ def take_fault(root: Path, verb: str, unit: str) -> dict[str, Any] | None:
         if fault["verb"] == verb and fault["times"] != 0 and (not fault["unit"] or full_name(fault["unit"]) == unit):
             if fault["times"]:
                 fault["times"] -= 1
-                _write(root / FAULTS, json.dumps(faults))
+                _files.write(root / FAULTS, json.dumps(faults))
             return fault
     return None
 
 
 def calls(root: Path, *, queries: bool = False) -> list[str]:
     """Return what systemctl was asked, such as "stop dcgm.service", a unit to a line."""
-    lines = _read(root / CALL_LOG).splitlines()
+    lines = _files.read(root / CALL_LOG).splitlines()
     return [line for line in lines if queries or not line.startswith(("show", "is-"))]
 
 
@@ -97,7 +101,7 @@ def log_call(root: Path, line: str) -> None:
 
 def journal(root: Path) -> str:
     """Return what the units' own commands have printed."""
-    return _read(root / JOURNAL)
+    return _files.read(root / JOURNAL)
 
 
 def full_name(name: str) -> str:
@@ -119,7 +123,7 @@ def set_enabled(root: Path, unit: str, enabled: bool) -> None:
 def set_properties(root: Path, unit: str, values: Mapping[str, str]) -> None:
     """Override properties that `systemctl show` reports, until the next boot."""
     file = root / PROPERTIES_DIR / unit
-    _write(file, json.dumps({**json.loads(_read(file) or "{}"), **values}))
+    _files.write(file, json.dumps({**json.loads(_files.read(file) or "{}"), **values}))
 
 
 def settings(root: Path, unit: str) -> dict[str, list[str]]:
@@ -151,7 +155,7 @@ def properties(root: Path, unit: str) -> dict[str, str]:
     }
     for hook in _hooks("unit_properties"):
         found.update(hook(root, unit))
-    return {**found, **json.loads(_read(fixed) or "{}")}
+    return {**found, **json.loads(_files.read(fixed) or "{}")}
 
 
 def start(root: Path, unit: str) -> None:
@@ -161,7 +165,7 @@ def start(root: Path, unit: str) -> None:
         raise JobFailed(f"Failed to start {unit}: Unit {unit} {reason}.", status)
     if is_active(root, unit):
         return
-    _write(root / FAILED_DIR / unit)
+    _files.write(root / FAILED_DIR / unit)
     notify(root, "start", unit)
     declared = settings(root, unit)
     if declared.get("Type") == ["oneshot"]:
@@ -170,7 +174,7 @@ def start(root: Path, unit: str) -> None:
             if spawn(root, words).wait():
                 raise JobFailed(f"Job for {unit} failed because the control process exited with error code.")
     (root / FAILED_DIR / unit).unlink()
-    _write(root / ACTIVE_DIR / unit)
+    _files.write(root / ACTIVE_DIR / unit)
 
 
 def stop(root: Path, unit: str) -> None:
@@ -247,14 +251,5 @@ def _hooks(function: str) -> list[Callable[..., Any]]:
 
 
 def _faults(root: Path) -> list[dict[str, Any]]:
-    faults: list[dict[str, Any]] = json.loads(_read(root / FAULTS) or "[]")
+    faults: list[dict[str, Any]] = json.loads(_files.read(root / FAULTS) or "[]")
     return faults
-
-
-def _read(path: Path) -> str:
-    return path.read_text() if path.exists() else ""
-
-
-def _write(path: Path, text: str = "") -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)

@@ -59,13 +59,13 @@ class Findings:
             self.add(Level.ERROR, error)
 
     def lines(self, level: Level) -> list[str]:
-        return [f"{level}: {text}{_named(list(hosts))}" for (own, text), hosts in self.found.items() if own is level]
+        return [
+            f"{level}: {text} [{some(list(hosts), HOSTS_NAMED)}]" if hosts else f"{level}: {text}"
+            for (own, text), hosts in self.found.items()
+            if own is level
+        ]
 
 
 def flatten(errors: Iterable[FarfleetError]) -> Iterator[FarfleetError]:
     for error in errors:
         yield from flatten(error.errors) if isinstance(error, InvalidInputs) else [error]
-
-
-def _named(hosts: list[str]) -> str:
-    return f" [{some(hosts, HOSTS_NAMED)}]" if hosts else ""

@@ -23,6 +23,7 @@ from .kinds import DATA_SUFFIXES, Kind, kind_of
 CONFIG = "ansible.cfg"
 INVENTORY_KINDS = (Kind.INVENTORY, Kind.TEXT_INVENTORY, Kind.DYNAMIC_INVENTORY)
 LOOSE_KINDS = (Kind.MANIFEST, Kind.PLAN, Kind.MIG_PARTED, Kind.KUBERNETES)
+VARIABLE_SUFFIXES = ("", *DATA_SUFFIXES)
 # Variable folders are checked with their inventory. The others hold third-party code.
 SKIPPED_FOLDERS = (*VARIABLE_FOLDERS, "roles", "ansible_collections", "site-packages", "node_modules")
 
@@ -59,11 +60,8 @@ class _Validation:
         elif kind in (Kind.VAULT, Kind.PLAYBOOK):
             self.findings.unchecked(kind.value, path)
         else:
-            raise InvalidInput(
-                "there is nothing here that farfleet knows",
-                where=f"{path}:1",
-                remedy="An inventory has `hosts`, a manifest has `tasks`, and variables start with farfleet_.",
-            )
+            remedy = "An inventory has `hosts`, a manifest has `tasks`, and variables start with farfleet_."
+            raise InvalidInput("there is nothing here that farfleet knows", where=f"{path}:1", remedy=remedy)
 
     def check_loose_files(self) -> None:
         for path, kind in self.loose.items():
@@ -83,7 +81,7 @@ class _Validation:
     def _add_variables(self, path: Path) -> None:
         home = next(each for each in (path, *path.parents) if each.name in VARIABLE_FOLDERS)
         for entry in _visible(path) if path == home else [path]:
-            self._check_variables(list(_data_files(entry, ("", *DATA_SUFFIXES))), home.parent)
+            self._check_variables(list(_data_files(entry, VARIABLE_SUFFIXES)), home.parent)
 
     def _add_folder(self, folder: Path) -> None:
         inventories = _inventories_in(folder)
@@ -143,7 +141,7 @@ class _Validation:
             known = set(names[folder.name])
             for entry in _visible(folder):
                 name = entry.stem if entry.suffix in DATA_SUFFIXES else entry.name
-                unread = [path for path in _data_files(entry, ("", *DATA_SUFFIXES)) if path not in self.findings.files]
+                unread = [path for path in _data_files(entry, VARIABLE_SUFFIXES) if path not in self.findings.files]
                 if unread and name not in known and inventory.is_complete:
                     advice = suggest(name, known)
                     if warn or advice.startswith("Did"):

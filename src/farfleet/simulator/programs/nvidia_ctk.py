@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .. import engines, toml_text
+from .. import _files, engines, toml_text
 from ..toml_text import table_at
 
 RUNTIME = "/usr/bin/nvidia-container-runtime"
@@ -90,7 +90,7 @@ def _configure_docker(flags: argparse.Namespace) -> None:
         config["default-runtime"] = "nvidia"
     if flags.cdi:
         config["features"] = {"cdi": True}
-    _write(flags.config, json.dumps(config, indent=4, sort_keys=True))
+    _files.write(flags.config, json.dumps(config, indent=4, sort_keys=True))
 
 
 def _configure_containerd(flags: argparse.Namespace) -> None:
@@ -118,8 +118,8 @@ def _configure_containerd(flags: argparse.Namespace) -> None:
     if flags.drop_in_config and version > 1:
         result = {"version": version, "plugins": {name: plugin}}
         imports = list(dict.fromkeys([*main_file.get("imports", ()), f"{flags.drop_in_config.parent}/*.toml"]))
-        _write(flags.config, toml_text.dumps({**main_file, "version": version, "imports": imports}))
-    _write(flags.drop_in_config or flags.config, toml_text.dumps(result))
+        _files.write(flags.config, toml_text.dumps({**main_file, "version": version, "imports": imports}))
+    _files.write(flags.drop_in_config or flags.config, toml_text.dumps(result))
 
 
 def _configure_crio(flags: argparse.Namespace) -> None:
@@ -131,7 +131,7 @@ def _configure_crio(flags: argparse.Namespace) -> None:
     table_at(section, "runtimes")["nvidia"] = {**runtime, "runtime_path": RUNTIME, "runtime_type": "oci"}
     if flags.set_as_default:
         section["default_runtime"] = "nvidia"
-    _write(flags.drop_in_config or flags.config, toml_text.dumps(result))
+    _files.write(flags.drop_in_config or flags.config, toml_text.dumps(result))
 
 
 def _clone(runtimes: dict[str, dict[str, Any]], default: str | None) -> dict[str, Any]:
@@ -168,7 +168,7 @@ def _generate(argv: list[str], root: Path) -> None:
     if fault == "truncates":
         text = text[: text.index("devices:")]
     if output:
-        _write(output, text)
+        _files.write(output, text)
     else:
         print(text, end="")
     _log("info", "Generated CDI spec with version 0.5.0")
@@ -188,11 +188,6 @@ def _specification(devices: dict[str, list[str]], driver_version: str, root: Pat
     for path in (f"{LIBRARY_DIR}/{library.name}" for library in libraries):
         lines += [f"        - hostPath: {path}", f"          containerPath: {path}", "          options: [ro, rbind]"]
     return "\n".join(lines) + "\n"
-
-
-def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, "utf-8")
 
 
 def _log(level: str, message: str) -> None:
