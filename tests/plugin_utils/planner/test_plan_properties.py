@@ -13,7 +13,7 @@ from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.catalog
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.model import Placement
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Options, PoolGpu, Standing
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.planning import make_plan, plan_on_present_layouts
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.planning import make_plan
 from tests.support.plans import L40S, SLACK, assert_valid, least_makespan, task, time_on
 
 # A seed gives more varied pools than hypothesis's own draws, which favour empty ones.
@@ -103,15 +103,18 @@ def test_the_single_strategy_gives_each_node_one_profile_and_no_empty_gpu(random
 
 @settings(max_examples=30)
 @given(seeds)
-def test_a_plan_on_present_layouts_changes_nothing_and_exists_when_every_task_fits(random):
-    gpus = [draw_gpu(random, at, ["A30", "H100-80GB"], plain=True) for at in range(6)]
+def test_a_plan_for_fixed_gpus_changes_nothing_and_exists_when_every_task_fits(random):
+    gpus = [replace(draw_gpu(random, at, ["A30", "H100-80GB"], plain=True), fixed=True) for at in range(6)]
     tasks = draw_tasks(random, random.choice([2, 12]), ["1g", "2g", "3g", "4g", "7g"], plain=True)
-    plan = plan_on_present_layouts(tasks, gpus, Options(effort=0.02))
+    try:
+        plan = make_plan(tasks, gpus, Options(static=True, effort=0.02))
+    except InvalidInput:
+        plan = None
     free = [(gpu, each) for gpu in gpus for each in gpu.standing if each.reusable and each.busy_until < math.inf]
     fits = all(any(time_on(task, gpu, each.placement.profile.name) for gpu, each in free) for task in tasks)
     assert (plan is not None) == fits
     if plan:
-        assert_valid(plan, tasks, [replace(gpu, fixed=True) for gpu in gpus])
+        assert_valid(plan, tasks, gpus)
         assert all(each.destroy_at is None for gpu in plan.gpus for each in gpu.instances)
 
 

@@ -59,17 +59,14 @@ class VariablesLoader(_UniqueKeys):
     """For inventories and variable files: YAML 1.1, as Ansible reads them."""
 
 
+def _construct_unsafe(loader: VariablesLoader, node: yaml.Node) -> Any:
+    if isinstance(node, yaml.MappingNode):
+        return loader.construct_mapping(node, deep=True)
+    return loader.construct_sequence(node, deep=True) if isinstance(node, yaml.SequenceNode) else node.value
+
+
 VariablesLoader.add_constructor("!vault", lambda _, node: Encrypted(node.value))
-VariablesLoader.add_constructor(
-    "!unsafe",
-    lambda loader, node: (
-        loader.construct_mapping(node, deep=True)
-        if isinstance(node, yaml.MappingNode)
-        else loader.construct_sequence(node, deep=True)
-        if isinstance(node, yaml.SequenceNode)
-        else node.value
-    ),
-)
+VariablesLoader.add_constructor("!unsafe", _construct_unsafe)
 
 
 @dataclass(frozen=True)
@@ -109,7 +106,7 @@ class Document:
 def _roots(text: str) -> list[yaml.Node]:
     try:
         return list(yaml.compose_all(text, yaml.CSafeLoader))
-    except yaml.YAMLError:  # A little JSON, such as a surrogate pair, is not YAML.
+    except yaml.YAMLError:  # Some valid JSON, such as a surrogate pair, is not valid YAML.
         return []
 
 
@@ -164,7 +161,7 @@ def _unique_pairs(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
         repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
-        # Other values may be secrets.
+        # Identify the object by its name or first key only, since its other values may be secrets.
         which = f"named {mapping['name']!r:.60}" if "name" in mapping else f"whose first key is {pairs[0][0]!r:.60}"
         raise ValueError(f"the key {repeated!r} is repeated in the object {which}")
     return mapping

@@ -20,10 +20,6 @@ ANY_MODEL = ""
 DEFAULT_CAPABILITIES = ("compute", "utility")
 
 
-def _nowhere() -> str:
-    return ""
-
-
 @dataclass(frozen=True)
 class Task:
     name: str
@@ -40,7 +36,7 @@ class Task:
     user: str | None = None
     cpus: int = 0
     # The task's file and line, for errors. Finding a line is slow, so it is done on demand.
-    where: Callable[[], str] = field(default=_nowhere, repr=False, compare=False)
+    where: Callable[[], str] = field(default=str, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -50,7 +46,7 @@ class Manifest:
 
 
 def model_identity(key: str) -> str:
-    """Return what two spellings of one model share: `NVIDIA L40S` is `l40s`, and `H100 80GB` is `h100-80gb`."""
+    """Normalise a model's name: `NVIDIA L40S` is `l40s`, and `H100 80GB` is `h100-80gb`."""
     return "-".join(re.split(r"[\s_-]+", key.strip().lower())).removeprefix("nvidia-")
 
 
@@ -95,7 +91,7 @@ def _by_model(entry: Mapping[str, Any]) -> Mapping[str, Mapping[str, float]]:
 
 
 def _schema_faults(document: Document) -> Iterator[FarfleetError]:
-    """Ask jsonschema, which words faults well but is slow, only about what a compiled validator doubts."""
+    """jsonschema words faults well but is slow, so it sees only the tasks that a compiled validator does not pass."""
     data = document.data
     entries = data.get("tasks") if isinstance(data, dict) else None
     if not isinstance(entries, list):
@@ -140,17 +136,17 @@ def _surely_valid(entry: Any) -> bool:
 def _masked(data: Any, secret: bool = False) -> Any:
     """Blank what is under `env`, so that no message can quote it, and keep it as valid or invalid as it was."""
     if isinstance(data, dict):
-        return {
-            re.sub("=.*", "=***", key, flags=re.DOTALL) if secret and isinstance(key, str) else key: _masked(
-                value, secret or key == "env"
-            )
-            for key, value in data.items()
-        }
+        return {_masked_key(key) if secret else key: _masked(data[key], secret or key == "env") for key in data}
     if isinstance(data, list):
         return [_masked(value, secret) for value in data]
     if secret and isinstance(data, str):
         return re.sub("[^\0]+", "***", data)
     return 0 if secret and type(data) is int else data
+
+
+def _masked_key(key: Any) -> Any:
+    """A key may be `NAME=value` by mistake."""
+    return re.sub("=.*", "=***", key, flags=re.DOTALL) if isinstance(key, str) else key
 
 
 def _repeats(entries: list[dict[str, Any]], document: Document) -> Iterator[FarfleetError]:

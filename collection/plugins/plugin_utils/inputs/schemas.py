@@ -10,7 +10,7 @@ from functools import cache, reduce
 from importlib.resources import files
 from itertools import islice
 from operator import getitem
-from typing import Any
+from typing import Any, cast
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 from jsonschema.exceptions import best_match
@@ -31,20 +31,18 @@ TYPE_NAMES = {
     "null": "empty",
 }
 
-# JSON has no NaN or infinity, and Python code cannot index with 2.0; YAML has all three.
-_Validator = validators.extend(  # type: ignore[no-untyped-call]
-    Draft202012Validator,
-    type_checker=Draft202012Validator.TYPE_CHECKER.redefine_many(
-        {
-            "integer": lambda _, value: isinstance(value, int) and not isinstance(value, bool),
-            "number": lambda _, value: (
-                math.isfinite(value)
-                if isinstance(value, float)
-                else isinstance(value, int) and not isinstance(value, bool)
-            ),
-        }
-    ),
+# YAML allows NaN and infinity, which JSON does not. jsonschema takes 2.0 for an integer, which Python does not.
+_TYPES = Draft202012Validator.TYPE_CHECKER.redefine_many(
+    {
+        "integer": lambda _, value: _is_integer(value),
+        "number": lambda _, value: math.isfinite(value) if isinstance(value, float) else _is_integer(value),
+    }
 )
+_Validator = validators.extend(Draft202012Validator, type_checker=_TYPES)  # type: ignore[no-untyped-call]
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool)
 
 
 @cache
@@ -108,31 +106,36 @@ def suggest(word: object, choices: Iterable[object]) -> str:
 
 
 def _explain(error: ValidationError) -> Iterator[tuple[Place, str, str]]:
+    """Yield places, each with a cause and a remedy."""
     schema = error.schema if isinstance(error.schema, dict) else {}
-    place, value, rule = list(error.absolute_path), error.instance, error.validator_value
-    shown, advice = f"{value!r:.80}", schema.get("x-remedy", "")
+    place, advice = list(error.absolute_path), schema.get("x-remedy", "")
     # Of several allowed forms, explain the one that has the value's type.
     likely = [inner for inner in error.context or () if inner.validator != "type" or inner.relative_path]
     if likely and not advice:
         yield from _explain(best_match(likely))
-    elif error.validator == "additionalProperties" and isinstance(value, dict) and "patternProperties" not in schema:
+    elif error.validator == "additionalProperties" and "patternProperties" not in schema:
         known = schema.get("properties", {})
-        for key in value:
+        for key in cast("dict[Any, Any]", error.instance):
             if key not in known:
                 yield [*place, str(key)], "this key is not known", suggest(key, known)
-    elif error.validator == "enum" and isinstance(rule, list):
-        yield place, f"{shown} is not allowed", advice or suggest("" if value is None else value, rule)
-    elif error.validator == "type":
-        wanted = [rule] if isinstance(rule, str) else rule if isinstance(rule, list) else []
-        needs_quotes = "string" in wanted and isinstance(value, bool | int | float)
-        remedy = advice or ("Put it in quotes." if needs_quotes else "Correct it.")
+    else:
+        cause, remedy = _wording(error, schema)
+        yield place, cause, advice or remedy
+
+
+def _wording(error: ValidationError, schema: Mapping[str, Any]) -> tuple[str, str]:
+    value, shown = error.instance, f"{error.instance!r:.80}"
+    if error.validator == "enum":
+        return f"{shown} is not allowed", suggest("" if value is None else value, schema["enum"])
+    if error.validator == "type":
+        wanted = [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
+        remedy = "Put it in quotes." if "string" in wanted and isinstance(value, bool | int | float) else "Correct it."
         # A value that is marked writeOnly may be a secret.
         subject = "the value" if schema.get("writeOnly") else shown
-        yield place, f"{subject} is not {' or '.join(TYPE_NAMES[name] for name in wanted)}", remedy
-    elif error.validator == "required":
-        yield place, error.message.replace("is a required property", "is missing"), advice or "Add it."
-    elif error.validator in ("anyOf", "oneOf", "not", "pattern"):
+        return f"{subject} is not {' or '.join(TYPE_NAMES[name] for name in wanted)}", remedy
+    if error.validator == "required":
+        return error.message.replace("is a required property", "is missing"), "Add it."
+    if error.validator in ("anyOf", "oneOf", "not", "pattern"):
         subject = "this" if isinstance(value, dict | list) else shown
-        yield place, f"{subject} is not in an allowed form", advice or schema.get("description", "Correct it.")
-    else:
-        yield place, error.message.replace(repr(value), shown), advice or "Correct it."
+        return f"{subject} is not in an allowed form", schema.get("description", "Correct it.")
+    return error.message.replace(repr(value), shown), "Correct it."

@@ -8,20 +8,20 @@ from collections.abc import Sequence
 from ...module_utils.concerns.reconcile.plans.plan import GpuPlan, PlannedInstance, Run
 from .cards import Card
 from .layouts import node_profiles, slots_of_profile, uniform_nodes
-from .problem import Problem, Schedule, Share
+from .problem import Problem, Schedule, Timetable
 from .timeline import Operation, replay
 
 
 def assemble(problem: Problem, schedule: Schedule, *, static: bool) -> tuple[GpuPlan, ...]:
     uniform = _uniform_layouts(problem, schedule) if static else {}
     plans = []
-    for at, share in enumerate(schedule):
-        operations = list(share.operations)
+    for at, timetable in enumerate(schedule):
+        operations = list(timetable.operations)
         if at in uniform:
-            operations += _complete(share.menu.card, operations, uniform[at])
-        elif static and share.slot_of:
-            operations += _fill_spare_slices(share.menu.card, operations)
-        plans.append(_gpu_plan(problem, at, share, operations))
+            operations += _complete(timetable.menu.card, operations, uniform[at])
+        elif static and timetable.slot_of:
+            operations += _fill_spare_slices(timetable.menu.card, operations)
+        plans.append(_gpu_plan(problem, at, timetable, operations))
     return tuple(plans)
 
 
@@ -57,14 +57,14 @@ def _fill_spare_slices(card: Card, operations: Sequence[Operation]) -> list[Oper
     return added
 
 
-def _gpu_plan(problem: Problem, at: int, share: Share, operations: Sequence[Operation]) -> GpuPlan:
-    gpu, card = problem.gpus[at], share.menu.card
+def _gpu_plan(problem: Problem, at: int, timetable: Timetable, operations: Sequence[Operation]) -> GpuPlan:
+    gpu, card = problem.gpus[at], timetable.menu.card
     tasks_on = defaultdict(list)
-    for task, number in sorted(share.slot_of.items()):
+    for task, number in sorted(timetable.slot_of.items()):
         tasks_on[number].append(task)
     instances = []
     for number, (create_at, ready_at, destroy_at) in replay(
-        card, problem.loads(card, share.slot_of), operations
+        card, problem.loads(card, timetable.slot_of), operations
     ).items():
         slot, clock, runs = card.slots[number], ready_at, []
         ready_at = start = round(ready_at, 6)

@@ -28,7 +28,7 @@ class Slot(NamedTuple):
     compute_slices: int
     # Where its times are in the table of tasks, or UNUSABLE if no task may run on it.
     column: int
-    # 0 for one that stands.
+    # Seconds. Creating takes 0 where the instance exists already.
     create: float
     destroy: float
     # When earlier work leaves its slices.
@@ -38,7 +38,7 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Card:
-    """GPUs that are alike share one."""
+    """The slots of one GPU. GPUs of the same model and in the same state use the same object."""
 
     # Larger ones first, so each comes before those that nest in it.
     slots: tuple[Slot, ...]
@@ -53,7 +53,7 @@ class Card:
 
     @cached_property
     def large_first(self) -> bool:
-        """Splitting suits an empty card. After earlier work, slices come free singly, and merging wastes no time."""
+        """Whether large instances should run before small ones. Not after earlier work, which frees slices singly."""
         usable = [slot for slot in self.slots if slot.column != UNUSABLE]
         return len({slot.release for slot in usable}) <= 1 and not any(slot.standing for slot in usable)
 
@@ -129,7 +129,7 @@ class Menu:
 
     @cached_property
     def paths_of(self) -> dict[int, list[int]]:
-        return {at: [path for path, (members, _) in enumerate(self.paths) if at in members] for at in self.slots}
+        return {at: [path for path, (slots, _) in enumerate(self.paths) if at in slots] for at in self.slots}
 
     @cached_property
     def width(self) -> int:
@@ -153,11 +153,7 @@ def full_layouts(masks: tuple[int, ...]) -> list[tuple[int, ...]]:
 def build_card(gpu: PoolGpu, columns: Mapping[str, int], *, respect_counts: bool = True) -> Card:
     """`columns` holds the profiles that some task can use."""
     if gpu.is_whole:
-        release = max([gpu.busy_until, *(each.busy_until for each in gpu.standing)])
-        column = columns.get(WHOLE, UNUSABLE) if math.isfinite(release) else UNUSABLE
-        size = max((profile.compute_slices for profile in gpu.model.profiles), default=1)
-        return Card((Slot(WHOLE, 0, 1, 1, size, column, 0.0, 0.0, release, True),), (release,))
-
+        return _whole_card(gpu, columns)
     releases = [gpu.busy_until] * max(max(each.starts, default=0) + each.memory_slices for each in gpu.model.profiles)
     for each in gpu.standing:
         for memory_slice in each.placement.slices:
@@ -182,26 +178,36 @@ def build_card(gpu: PoolGpu, columns: Mapping[str, int], *, respect_counts: bool
 
     slots = [slot(each.placement, standing=True, usable=each.reusable) for each in gpu.standing]
     reused = {str(each.placement) for each in gpu.standing if each.reusable}
-    narrowed = False
-    for profile in () if gpu.fixed else gpu.model.profiles:
-        if profile.is_plain or profile.name in columns or profile.name == gpu.single_profile:
-            places = [Placement(profile, start) for start in profile.starts]
-            if respect_counts and _is_scarce(profile):
-                places, narrowed = _scarce_places(places, gpu, releases), True
-            new = (slot(place, standing=False) for place in places if str(place) not in reused)
-            slots += [each for each in new if math.isfinite(each.release)]
+    profiles = _creatable_profiles(gpu, columns)
+    for profile in profiles:
+        starts = _scarce_starts(profile, gpu, releases) if respect_counts and _is_scarce(profile) else profile.starts
+        places = (Placement(profile, start) for start in starts)
+        new = (slot(place, standing=False) for place in places if str(place) not in reused)
+        slots += [each for each in new if math.isfinite(each.release)]
     slots.sort(key=lambda each: (-each.span, -each.compute_slices, each.profile, each.start))
-    return Card(tuple(slots), tuple(releases), narrowed)
+    return Card(tuple(slots), tuple(releases), narrowed=respect_counts and any(map(_is_scarce, profiles)))
+
+
+def _whole_card(gpu: PoolGpu, columns: Mapping[str, int]) -> Card:
+    release = max([gpu.busy_until, *(each.busy_until for each in gpu.standing)])
+    column = columns.get(WHOLE, UNUSABLE) if math.isfinite(release) else UNUSABLE
+    size = max((profile.compute_slices for profile in gpu.model.profiles), default=1)
+    return Card((Slot(WHOLE, 0, 1, 1, size, column, 0.0, 0.0, release, True),), (release,))
+
+
+def _creatable_profiles(gpu: PoolGpu, columns: Mapping[str, int]) -> list[Profile]:
+    profiles = () if gpu.fixed else gpu.model.profiles
+    return [each for each in profiles if each.is_plain or each.name in columns or each.name == gpu.single_profile]
 
 
 def _is_scarce(profile: Profile) -> bool:
     return profile.max_count < len(profile.starts)
 
 
-def _scarce_places(places: Sequence[Placement], gpu: PoolGpu, releases: Sequence[float]) -> list[Placement]:
+def _scarce_starts(profile: Profile, gpu: PoolGpu, releases: Sequence[float]) -> Sequence[int]:
     """Keep profiles such as +me, which compete for the media engines, around one slice, so that they take turns."""
     present = [each.placement.start for each in gpu.standing if _is_scarce(each.placement.profile)]
-    scarce_starts = {start for profile in gpu.model.profiles if _is_scarce(profile) for start in profile.starts}
-    anchor = present[0] if present else min(scarce_starts, key=lambda start: (releases[start], -start))
-    nearest = sorted(places, key=lambda place: min(abs(memory_slice - anchor) for memory_slice in place.slices))
-    return nearest[: places[0].profile.max_count]
+    starts = {start for each in gpu.model.profiles if _is_scarce(each) for start in each.starts}
+    anchor = present[0] if present else min(starts, key=lambda start: (releases[start], -start))
+    nearest = sorted(profile.starts, key=lambda start: min(abs(at - anchor) for at in Placement(profile, start).slices))
+    return nearest[: profile.max_count]

@@ -11,7 +11,7 @@ import numpy as np
 
 from .cards import Card
 from .layouts import find_units
-from .problem import Bounded, Problem, Share, makespan
+from .problem import Bounded, Problem, Timetable, makespan
 from .timeline import replay
 
 _MOST_CHOICES = 250
@@ -83,20 +83,20 @@ class _Model:
 
     def _add_paths(self) -> None:
         for gpu, card in enumerate(self.problem.cards):
-            for members, release in card.tree.paths:
-                total = -max(self._ticks(card.slots[at].destroy) for at in members)
-                for at in sorted(members):
+            for path, release in card.tree.paths:
+                total = -max(self._ticks(card.slots[at].destroy) for at in path)
+                for at in sorted(path):
                     charge = self._ticks(card.slots[at].create) + self._ticks(card.slots[at].destroy)
                     total += self.loads[gpu, at] + charge * (self.used[gpu, at] + self.repeats.get((gpu, at), 0))
                 self.model.add(total <= self.end)
                 # A path that is released late may be left unused.
-                for at in sorted(members) if release else ():
+                for at in sorted(path) if release else ():
                     self.model.add(self._ticks(release) + total <= self.end).only_enforce_if(self.used[gpu, at])
 
     def with_one_layout(self) -> _Model:
         for gpu, card in enumerate(self.problem.cards):
-            for members, _ in card.tree.paths:
-                self.model.add_at_most_one(self.used[gpu, at] for at in sorted(members))
+            for path, _ in card.tree.paths:
+                self.model.add_at_most_one(self.used[gpu, at] for at in sorted(path))
         for unit in find_units(self.problem):
             if self.problem.gpus[unit.gpus[0]].strategy == "single":
                 chosen = [self.model.new_bool_var("") for _ in unit.choices]
@@ -169,14 +169,14 @@ class _Model:
         elif status != cp_model.MODEL_INVALID:
             ticks = min(solver.best_objective_bound, self.limit)
         if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):
-            schedule = min(schedule, [self._share(solver, gpu) for gpu in range(len(schedule))], key=makespan)
+            schedule = min(schedule, [self._timetable(solver, gpu) for gpu in range(len(schedule))], key=makespan)
         bound = max(self.known.bound, ticks * self.tick / _TICKS_PER_SECOND)
         return Bounded(schedule, bound), status in (cp_model.OPTIMAL, cp_model.INFEASIBLE)
 
-    def _share(self, solver: Any, gpu: int) -> Share:
+    def _timetable(self, solver: Any, gpu: int) -> Timetable:
         card = self.problem.cards[gpu]
         slot_of = {task: at for at in card.tree.slots for task, run in self.runs[gpu, at].items() if solver.value(run)}
-        usual = self.problem.share(card.tree, slot_of)
+        usual = self.problem.timetable(card.tree, slot_of)
         if not self.queues:
             return usual
         done = [
@@ -186,11 +186,11 @@ class _Model:
         loads = self.problem.loads(card, slot_of)
         lives = replay(card, loads, operations)
         end = max((lives[at].ready_at + load for at, load in loads.items()), default=0.0)
-        return usual if usual.end <= end + 1e-9 else Share(card.tree, slot_of, end, operations)
+        return usual if usual.end <= end + 1e-9 else Timetable(card.tree, slot_of, end, operations)
 
 
 def _needed(card: Card, operations: Sequence[tuple[int, bool]]) -> list[tuple[int, bool]]:
-    """Drop destructions that make room for nothing."""
+    """Drop each destruction whose slices no later instance needs."""
     return [
         (at, destroys)
         for position, (at, destroys) in enumerate(operations)

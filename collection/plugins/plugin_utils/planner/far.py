@@ -11,7 +11,7 @@ from heapq import heapify, heappop, heappush, heapreplace
 import numpy as np
 
 from .cards import Menu
-from .problem import Problem, Schedule, Share
+from .problem import Problem, Schedule, Timetable
 
 # A task's time and number. Lists of them are kept shortest first.
 Job = tuple[float, int]
@@ -49,9 +49,9 @@ def deal(problem: Problem, menus: Sequence[Menu]) -> list[list[int]]:
     return dealt
 
 
-def _plan_one_gpu(problem: Problem, tree: Menu, times: Mapping[int, Sequence[float]]) -> Share:
+def _plan_one_gpu(problem: Problem, tree: Menu, times: Mapping[int, Sequence[float]]) -> Timetable:
     if not times:
-        return Share(tree)
+        return Timetable(tree)
     stride = 1 + len(times) ** 2 // _SQUARED_TASKS_PER_STRIDE
     best_end, best = math.inf, {}
     for count, (allocation, work, longest) in enumerate(_allocations(tree, times)):
@@ -65,11 +65,11 @@ def _plan_one_gpu(problem: Problem, tree: Menu, times: Mapping[int, Sequence[flo
     scheduled = _slot_of(best)
     _refine(tree, best)
     refined = _slot_of(best)
-    share = problem.share(tree, refined, try_both_orders=False)
+    timetable = problem.timetable(tree, refined, try_both_orders=False)
     # Refining does not see the queue of reconfigurations, so it can do harm.
-    if share.end > best_end and refined != scheduled:
-        return min(share, problem.share(tree, scheduled, try_both_orders=False), key=lambda each: each.end)
-    return share
+    if timetable.end > best_end and refined != scheduled:
+        return min(timetable, problem.timetable(tree, scheduled, try_both_orders=False), key=lambda each: each.end)
+    return timetable
 
 
 def _slot_of(jobs: Mapping[int, list[Job]]) -> dict[int, int]:

@@ -76,7 +76,7 @@ class PoolGpu:
 @dataclass(frozen=True)
 class Options:
     static: bool = False
-    # Concerns timed plans.
+    # Static plans ignore this.
     algorithm: Literal["best", "far"] = "best"
     # Multiplies the work spent on searching.
     effort: float = 1.0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,8 @@ from .problem import Problem
 Choice = tuple[Menu, ...]
 # A choice as the programme sees it: each slot's column, and the part of the horizon for which it is free.
 Offer = tuple[tuple[int, float], ...]
+# Units that can make the same offers are interchangeable.
+Kind = tuple[Offer, ...]
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def slots_of_profile(card: Card, name: str) -> list[int]:
 
 
 def node_profiles(problem: Problem, gpus: Sequence[int]) -> list[str]:
-    """Return the profiles that could fill a node: first those that stand most, then the largest."""
+    """Return the profiles that could fill a node: first those with the most standing instances, then the largest."""
     first = problem.gpus[gpus[0]]
     cards = [problem.cards[gpu] for gpu in gpus]
     slots = [slot for card in cards for slot in card.slots]
@@ -117,12 +119,29 @@ def choose_layouts(
     problem: Problem, units: Sequence[Unit], demands: Sequence[Floats], horizon: float
 ) -> list[Choice] | None:
     """Choose layouts that give every task a slot and serve the most of some mix of these demands, if any can."""
-    from ortools.linear_solver import pywraplp
-
     offers = [_offers(unit, horizon) for unit in units]
-    alike = defaultdict(list)
+    units_of = defaultdict(list)
     for at, offered in enumerate(offers):
-        alike[tuple(sorted(offered))].append(at)
+        units_of[tuple(sorted(offered))].append(at)
+    counts = _count_offers(problem, units_of, demands, horizon)
+    if counts is None:
+        return None
+    chosen: dict[int, Choice] = {}
+    for kind, alike in units_of.items():
+        # Units that would keep the most standing instances choose first.
+        pairs = [(-_kept(offers[at][offer]), at, offer) for at in alike for offer in kind if counts[kind, offer]]
+        for _, at, offer in sorted(pairs):
+            if at not in chosen and counts[kind, offer]:
+                counts[kind, offer] -= 1
+                chosen[at] = offers[at][offer]
+    return [chosen[at] for at in range(len(units))]
+
+
+def _count_offers(
+    problem: Problem, units_of: Mapping[Kind, Sequence[int]], demands: Sequence[Floats], horizon: float
+) -> dict[tuple[Kind, Offer], int] | None:
+    """Solve for how many units of each kind should make each offer."""
+    from ortools.linear_solver import pywraplp
 
     solver = pywraplp.Solver.CreateSolver("SCIP")
     solver.SetSolverSpecificParametersAsString(
@@ -132,10 +151,10 @@ def choose_layouts(
     needs = [set(np.flatnonzero(row).tolist()) for row in np.unique(np.isfinite(problem.times), axis=0)]
     covers = [(need, solver.Constraint(1, math.inf)) for need in needs if not any(other < need for other in needs)]
     counts = {}
-    for kind, members in alike.items():
-        total = solver.Constraint(len(members), len(members))
+    for kind, alike in units_of.items():
+        total = solver.Constraint(len(alike), len(alike))
         for offer in kind:
-            count = counts[kind, offer] = solver.IntVar(0, len(members), "")
+            count = counts[kind, offer] = solver.IntVar(0, len(alike), "")
             total.SetCoefficient(count, 1)
             for column, part in offer:
                 columns[column].SetCoefficient(count, columns[column].GetCoefficient(count) + part)
@@ -148,16 +167,7 @@ def choose_layouts(
             columns[column].SetCoefficient(served, -demand[column] / horizon)
     if solver.Solve() not in (solver.OPTIMAL, solver.FEASIBLE):
         return None
-
-    chosen: dict[int, Choice] = {}
-    for kind, members in alike.items():
-        quotas = {offer: round(counts[kind, offer].solution_value()) for offer in kind}
-        pairs = [(-_kept(offers[at][offer]), at, offer) for at in members for offer in kind if quotas[offer]]
-        for _, at, offer in sorted(pairs):
-            if at not in chosen and quotas[offer]:
-                quotas[offer] -= 1
-                chosen[at] = offers[at][offer]
-    return [chosen[at] for at in range(len(units))]
+    return {key: round(count.solution_value()) for key, count in counts.items()}
 
 
 def _offers(unit: Unit, horizon: float) -> dict[Offer, Choice]:

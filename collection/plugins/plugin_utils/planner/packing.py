@@ -110,7 +110,9 @@ class Packer:
             starts[changed] = self._starts(changed)
 
     def schedule(self) -> Schedule:
-        return [self.problem.share(menu, slot_of) for menu, slot_of in zip(self.grid.menus, self.slot_of, strict=True)]
+        return [
+            self.problem.timetable(menu, slot_of) for menu, slot_of in zip(self.grid.menus, self.slot_of, strict=True)
+        ]
 
 
 def pack(problem: Problem, menus: Sequence[Menu], relaxed: Relaxed) -> Schedule:

@@ -1,4 +1,4 @@
-"""The planner's entry points. They are pure: the same values give the same plan, under any load."""
+"""The planner's entry point. It is pure: the same values give the same plan, under any load."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .far import deal, plan_far
 from .inputs import MAX_EFFORT, MAX_GPUS, Options, PoolGpu
 from .layouts import find_units, uniform_nodes
 from .packing import pack
-from .problem import Bounded, Problem, Schedule, Share, build_problem, makespan
+from .problem import Bounded, Problem, Schedule, Timetable, build_problem, makespan
 from .relaxation import area_bound, relax
 from .search import Budget, improve
 from .sizes import explain_misfit
@@ -31,9 +31,10 @@ _SOLVER_WORK = 0.2
 def make_plan(tasks: Sequence[Task], gpus: Sequence[PoolGpu], options: Options) -> Plan:
     """Raises InvalidInput where some task fits nowhere, or a static plan is wanted and none exists."""
     _require_within_limits(gpus, options)
-    tasks = _by_name(tasks)
+    # Reordering a manifest must not change its plan.
+    tasks = sorted(tasks, key=lambda task: task.name)
     problem = build_problem(tasks, gpus)
-    require_none(explain_misfit(tasks[task], gpus) for task in problem.homeless(problem.trees))
+    require_none(explain_misfit(tasks[task], gpus) for task in problem.unplaceable(problem.trees))
     if not options.static and (nodes := uniform_nodes(problem)):
         raise InvalidInput(
             "a timed plan would break the `single` strategy",
@@ -41,7 +42,7 @@ def make_plan(tasks: Sequence[Task], gpus: Sequence[PoolGpu], options: Options) 
             remedy="Make a static plan, or use the `mixed` strategy.",
         )
     if not tasks:
-        return _plan(problem, [Share(tree) for tree in problem.trees], 0.0, Makespans(0.0, 0.0, 0.0, 0.0), options)
+        return _plan(problem, [Timetable(tree) for tree in problem.trees], 0.0, Makespans(0.0, 0.0, 0.0, 0.0), options)
     far = plan_far(problem)
     if options.algorithm == "far" and not options.static:
         makespans = Makespans(timed=makespan(far), far=makespan(far), unpartitioned=_unpartitioned(problem, None))
@@ -55,9 +56,9 @@ def make_plan(tasks: Sequence[Task], gpus: Sequence[PoolGpu], options: Options) 
     )
     if static:
         static = tighten(problem, static, _SOLVER_WORK * options.effort, static=True)
-        # A static plan is a timed one too, and where they tie it is the simpler.
-        freed = [replace(share, menu=share.menu.card.tree) for share in static.schedule]
-        searched = min(freed, searched, key=lambda schedule: round(makespan(schedule), 9))
+        # A static plan is also a valid timed plan. It wins a tie, because it reconfigures less.
+        as_timed = [replace(timetable, menu=timetable.menu.card.tree) for timetable in static.schedule]
+        searched = min(as_timed, searched, key=lambda schedule: round(makespan(schedule), 9))
     elif options.static:
         raise _no_static_plan(problem)
     searched = improve(problem, searched, relaxed, _budget(problem, options, "refining", 0.2))
@@ -71,22 +72,6 @@ def make_plan(tasks: Sequence[Task], gpus: Sequence[PoolGpu], options: Options) 
     if static and options.static:
         return _plan(problem, static.schedule, max(static.bound, timed.bound), makespans, options)
     return _plan(problem, timed.schedule, timed.bound, makespans, options)
-
-
-def plan_on_present_layouts(tasks: Sequence[Task], gpus: Sequence[PoolGpu], options: Options) -> Plan | None:
-    """Return the best static plan that creates and destroys nothing, or None if some task fits no instance."""
-    _require_within_limits(gpus, options)
-    problem = build_problem(_by_name(tasks), [replace(gpu, fixed=True) for gpu in gpus])
-    if problem.homeless(problem.trees):
-        return None
-    assigned = _assign(problem, _budget(problem, options, "present layouts", 0.5))
-    schedule, bound = tighten(problem, assigned, _SOLVER_WORK * options.effort, static=True)
-    return _plan(problem, schedule, bound, Makespans(static=makespan(schedule)), replace(options, static=True))
-
-
-def _by_name(tasks: Sequence[Task]) -> list[Task]:
-    """Reordering a manifest must not change its plan."""
-    return sorted(tasks, key=lambda task: task.name)
 
 
 def _require_within_limits(gpus: Sequence[PoolGpu], options: Options) -> None:
@@ -108,28 +93,22 @@ def _budget(problem: Problem, options: Options, stage: str, part: float = 1.0) -
     return budget
 
 
-def _assign(problem: Problem, budget: Budget) -> Bounded:
-    """Plan for GPUs that each have just one layout."""
-    if not problem.tasks:
-        return Bounded([Share(tree) for tree in problem.trees], 0.0)
-    relaxed = relax(problem.times, problem.trees)
-    return Bounded(improve(problem, pack(problem, problem.trees, relaxed), relaxed, budget), relaxed.bound)
-
-
 def _unpartitioned(partitioned: Problem, budget: Budget | None) -> float | None:
-    """Return the makespan on whole cards: searched for, or with no budget, as FAR's dealing leaves it."""
+    """Return the makespan on whole cards: the best that the budget finds or, without one, that of FAR's dealing."""
     problem = build_problem(partitioned.tasks, [replace(gpu, strategy="none") for gpu in partitioned.gpus])
-    if problem.homeless(problem.trees):
+    if problem.unplaceable(problem.trees):
         return None
     if budget:
-        return makespan(_assign(problem, budget).schedule)
+        relaxed = relax(problem.times, problem.trees)
+        return makespan(improve(problem, pack(problem, problem.trees, relaxed), relaxed, budget))
     dealt = zip(problem.trees, deal(problem, problem.trees), strict=True)
-    return makespan([problem.share(tree, dict.fromkeys(tasks, 0)) for tree, tasks in dealt])
+    return makespan([problem.timetable(tree, dict.fromkeys(tasks, 0)) for tree, tasks in dealt])
 
 
 def _no_static_plan(problem: Problem) -> InvalidInput:
     menus = [menu for unit in find_units(problem) for choice in unit.choices for menu in choice]
-    for task in (problem.tasks[at] for at in problem.homeless(menus)):
+    if unplaceable := problem.unplaceable(menus):
+        task = problem.tasks[unplaceable[0]]
         return InvalidInput(
             f"task {task.name!r} fits no profile that the `single` strategy allows here",
             where=task.where(),
@@ -139,9 +118,9 @@ def _no_static_plan(problem: Problem) -> InvalidInput:
     for task, times in zip(problem.tasks, problem.times.tolist(), strict=True):
         names = {name for columns in problem.distinct_columns for name, at in columns.items() if times[at] < math.inf}
         needs.setdefault(" or ".join(sorted(names)), task.name)
-    fussiest = [f"{name!r} needs {profiles}" for profiles, name in sorted(needs.items(), key=lambda need: len(need[0]))]
+    examples = [f"{name!r} needs {profiles}" for profiles, name in sorted(needs.items(), key=lambda need: len(need[0]))]
     return InvalidInput(
-        f"no fixed layouts of these GPUs give every task an instance: {'; '.join(fussiest[:4])}",
+        f"no fixed layouts of these GPUs give every task an instance: {'; '.join(examples[:4])}",
         remedy="Give those tasks times for more sizes, add a GPU, or use a timed plan, which repartitions.",
     )
 

@@ -17,7 +17,7 @@ from .inputs import PoolGpu
 from .sizes import resolve_sizes, times_on
 from .timeline import Operation, quickest_order
 
-# Far below what a plan shows. Nearer to 0, halving an interval of time no longer narrows it.
+# Shorter task times are raised to this, or a bisection over time might never end.
 _LEAST_SECONDS = 1e-9
 
 
@@ -39,7 +39,7 @@ class Problem:
     def distinct_columns(self) -> list[Mapping[str, int]]:
         return list({id(columns): columns for columns in self.columns}.values())
 
-    def homeless(self, menus: Sequence[Menu], tasks: Sequence[int] | slice = slice(None)) -> list[int]:
+    def unplaceable(self, menus: Sequence[Menu], tasks: Sequence[int] | slice = slice(None)) -> list[int]:
         """Return the positions of the tasks that can use no slot of these menus."""
         offered = sorted({column for menu in set(menus) for column in menu.columns.tolist()})
         return np.flatnonzero(~np.isfinite(self.times[tasks][:, offered]).any(axis=1)).tolist()
@@ -51,14 +51,14 @@ class Problem:
             loads[at] = loads.get(at, 0.0) + self.times.item(task, card.slots[at].column)
         return loads
 
-    def share(self, menu: Menu, slot_of: Mapping[int, int], *, try_both_orders: bool = True) -> Share:
+    def timetable(self, menu: Menu, slot_of: Mapping[int, int], *, try_both_orders: bool = True) -> Timetable:
         end, operations = quickest_order(menu.card, self.loads(menu.card, slot_of), try_both=try_both_orders)
-        return Share(menu, slot_of, end, operations)
+        return Timetable(menu, slot_of, end, operations)
 
 
 @dataclass(frozen=True)
-class Share:
-    """One GPU's part of a schedule."""
+class Timetable:
+    """One GPU's part of a schedule: each task's slot, and the order of creations and destructions."""
 
     menu: Menu
     slot_of: Mapping[int, int] = field(default_factory=dict)
@@ -66,16 +66,16 @@ class Share:
     operations: Sequence[Operation] = ()
 
 
-# One share for each GPU.
-Schedule = list[Share]
+# One timetable for each GPU.
+Schedule = list[Timetable]
 
 
-def makespan(schedule: Sequence[Share]) -> float:
-    return max((share.end for share in schedule), default=0.0)
+def makespan(schedule: Sequence[Timetable]) -> float:
+    return max((timetable.end for timetable in schedule), default=0.0)
 
 
 class Bounded(NamedTuple):
-    """A schedule, and a time that none of its kind can beat."""
+    """A schedule, and a lower bound on the makespan of any other."""
 
     schedule: Schedule
     bound: float
@@ -92,7 +92,7 @@ def build_problem(tasks: Sequence[Task], gpus: Sequence[PoolGpu]) -> Problem:
     cards: dict[Hashable, Card] = {}
     columns_by_gpu, cards_by_gpu = [], []
     for gpu in gpus:
-        # Nodes whose cores admit the same tasks are alike.
+        # GPUs of one model share columns if their nodes have enough cores for the same tasks.
         kind = gpu.model, gpu.is_whole, len(core_needs) if gpu.cores is None else bisect_right(core_needs, gpu.cores)
         columns = kinds.get(kind)
         if columns is None:

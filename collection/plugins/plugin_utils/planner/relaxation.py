@@ -174,7 +174,7 @@ def _mix_assignments(
                 columns[column].SetCoefficient(time_share, count)
     whole = solver.Constraint(1, 1)
     weights: list[Any] = []
-    makers, demands = [], []
+    prices_used, demands = [], []
     mix, needed = [(1.0, prices)], math.inf
     best_prices, best_cost = prices, 0.0
     for _ in range(_MOST_ASSIGNMENTS):
@@ -185,7 +185,7 @@ def _mix_assignments(
         if best_cost >= needed * (1 - 1e-4):
             break
         weights.append(solver.NumVar(0, math.inf, ""))
-        makers.append(prices)
+        prices_used.append(prices)
         demands.append(demand)
         whole.SetCoefficient(weights[-1], 1)
         for column in np.flatnonzero(demand).tolist():
@@ -194,11 +194,11 @@ def _mix_assignments(
         if solver.Solve() != solver.OPTIMAL:
             break
         needed = multiple.solution_value()
-        mix = [(weight.solution_value(), maker) for weight, maker in zip(weights, makers, strict=True)]
+        mix = [(weight.solution_value(), used) for weight, used in zip(weights, prices_used, strict=True)]
         prices = np.maximum([column.dual_value() for column in columns], 0)
         if not prices.any():
             break
-    return best_prices, [(weight, maker) for weight, maker in mix if weight > 1e-9], demands
+    return best_prices, [(weight, used) for weight, used in mix if weight > 1e-9], demands
 
 
 def _round(times: Floats, mix: list[tuple[float, Floats]]) -> Ints:

@@ -15,7 +15,7 @@ import numpy as np
 
 from .cards import Floats
 from .packing import Grid
-from .problem import Problem, Schedule, Share, makespan
+from .problem import Problem, Schedule, Timetable, makespan
 from .relaxation import Relaxed
 from .timeline import dispatch
 
@@ -25,10 +25,10 @@ _USUAL_TASKS = 100
 _WINDOW_TASKS = 160
 _MOST_SOURCES = 16
 _SHORTEST_TURN = 40
-# What a second of a slot's worth counts for, against a second of overrun.
+# How much the relaxation's price of a slot counts, compared with overrunning the aim.
 _PRICE_WEIGHT = 0.3
 # The most that the search aims below its best, as a part of the gap to the bound.
-_AMBITION = 0.2
+_MOST_GAIN = 0.2
 _STALL_STEPS = 150
 _SHUT_STEPS = 70
 
@@ -51,20 +51,20 @@ class Budget:
         self.on_spend(steps)
 
     def part(self, fraction: float) -> Budget:
-        """Return a part of what is left. What it does not spend stays here."""
+        """Return a fraction of what is left. Only the steps that it spends are taken from this budget."""
         return Budget(int(self.steps * fraction), self.tolerance, self.random, self.spend)
 
 
 class Search:
-    """Improves the shares of a few GPUs. `best` is never worse than what it was given."""
+    """Improves the timetables of a few GPUs. `best` is never worse than what it was given."""
 
-    def __init__(self, problem: Problem, shares: Sequence[Share], guide: Relaxed, random: Random) -> None:
+    def __init__(self, problem: Problem, timetables: Sequence[Timetable], guide: Relaxed, random: Random) -> None:
         self.problem, self.floor, self.random = problem, guide.bound, random
-        self.best = list(shares)
-        self.best_end = makespan(shares)
-        grid = self.grid = Grid([share.menu for share in shares])
+        self.best = list(timetables)
+        self.best_end = makespan(timetables)
+        grid = self.grid = Grid([each.menu for each in timetables])
         placed = [
-            (task, grid.number(gpu, at)) for gpu, share in enumerate(shares) for task, at in share.slot_of.items()
+            (task, grid.number(gpu, at)) for gpu, each in enumerate(timetables) for task, at in each.slot_of.items()
         ]
         if len(placed) > _WINDOW_TASKS:
             random.shuffle(placed)
@@ -88,9 +88,9 @@ class Search:
         self.sums = np.zeros_like(grid.origins)
         # What the queue of reconfigurations added to each path, when its GPU was last timed.
         self.waits = np.zeros_like(grid.origins)
-        self.ends = [share.end for share in shares]
+        self.ends = [each.end for each in timetables]
         self.step = self.shaken_at = 0
-        for gpu in range(len(shares)):
+        for gpu in range(len(timetables)):
             self._sum_paths(gpu)
 
     def run(self, budget: Budget, steps: int) -> Schedule:
@@ -101,7 +101,7 @@ class Search:
             self.step += 1
             if self.step - self.shaken_at > _STALL_STEPS:
                 self._shake()
-            reach = max(_AMBITION * (self.best_end - self.floor), 1e-5 * self.best_end)
+            reach = max(_MOST_GAIN * (self.best_end - self.floor), 1e-5 * self.best_end)
             aim = self.best_end - reach * self.random.random()
             excess = self.sums - np.maximum(aim - self.grid.origins - self.waits, 0)
             if not self._swap_best(excess):
@@ -182,41 +182,40 @@ class Search:
         self.sums[:, gpu] = (self.grid.cover[:, span] * held).sum(axis=1)
 
     def _time_and_record(self, force: bool = False) -> None:
-        """Time the queue only where the sums alone leave room for a better schedule."""
-        hoped = (self.sums + self.grid.origins) * (self.sums > 0)
-        if hoped.max() >= self.best_end and not force:
+        """Keep the schedule if it is the best yet. Reconfigurations are slow to time, so check the path sums first."""
+        unqueued = (self.sums + self.grid.origins) * (self.sums > 0)
+        if unqueued.max() >= self.best_end and not force:
             return
         for gpu, end in enumerate(self.ends):
             if force or math.isnan(end):
-                self._time(gpu, hoped[:, gpu])
+                self._time(gpu, unqueued[:, gpu])
         if max(self.ends) < self.best_end * (1 - 1e-9):
             slot_of: list[dict[int, int]] = [{} for _ in self.ends]
             for task, number in zip(self.tasks, self.at[: self.movable].tolist() + self.pinned, strict=True):
                 gpu, slot = self.grid.slot(number)
                 slot_of[gpu][task] = slot
             self.best = [
-                share if share.slot_of == new else self.problem.share(share.menu, new)
-                for share, new in zip(self.best, slot_of, strict=True)
+                timetable if timetable.slot_of == new else self.problem.timetable(timetable.menu, new)
+                for timetable, new in zip(self.best, slot_of, strict=True)
             ]
             self.best_end, self.shaken_at = makespan(self.best), self.step
 
-    def _time(self, gpu: int, hoped: Floats) -> None:
+    def _time(self, gpu: int, unqueued: Floats) -> None:
         menu, span = self.grid.menus[gpu], self.grid.span(gpu)
         held = zip(menu.slots, self.loads[span].tolist(), self.counts[span].tolist(), strict=True)
         ends, _ = dispatch(menu.card, {at: load for at, load, count in held if count}, menu.card.large_first)
         self.ends[gpu] = max(ends.values(), default=0.0)
         if menu.card.large_first:
             for path, (slots, _) in enumerate(menu.paths):
-                self.waits[path, gpu] = max([ends[at] for at in slots if at in ends], default=0.0) - hoped[path]
+                self.waits[path, gpu] = max([ends[at] for at in slots if at in ends], default=0.0) - unqueued[path]
         else:
-            self.waits[:, gpu] = self.ends[gpu] - hoped.max()
+            self.waits[:, gpu] = self.ends[gpu] - unqueued.max()
 
 
 def choose_window(schedule: Schedule, random: Random) -> list[int]:
     """Return the GPU that ends last, with partners that mostly end early."""
-    order = [
-        gpu for gpu in np.argsort([share.end for share in schedule], kind="stable").tolist() if schedule[gpu].menu.slots
-    ]
+    by_end = np.argsort([each.end for each in schedule], kind="stable").tolist()
+    order = [gpu for gpu in by_end if schedule[gpu].menu.slots]
     window = [order.pop()]
     tasks = len(schedule[window[0]].slot_of)
     while order and len(window) < _WINDOW_GPUS and (len(window) < 3 or tasks < _USUAL_TASKS):
@@ -232,7 +231,7 @@ def improve(problem: Problem, schedule: Schedule, guide: Relaxed, budget: Budget
     while budget.allows(makespan(schedule), guide.bound):
         window = choose_window(schedule, budget.random)
         search = Search(problem, [schedule[gpu] for gpu in window], guide, budget.random)
-        whole = len(window) == sum(bool(share.menu.slots) for share in schedule) and not search.pinned
-        for gpu, share in zip(window, search.run(budget, budget.steps if whole else usual_turn), strict=True):
-            schedule[gpu] = share
+        whole = len(window) == sum(bool(each.menu.slots) for each in schedule) and not search.pinned
+        for gpu, timetable in zip(window, search.run(budget, budget.steps if whole else usual_turn), strict=True):
+            schedule[gpu] = timetable
     return schedule

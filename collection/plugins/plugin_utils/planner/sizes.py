@@ -18,7 +18,7 @@ _identity = lru_cache(maxsize=1024)(model_identity)
 
 
 def profile_memory_gb(profile: Profile) -> float:
-    """The lesser of what it has and what its name says: an H200's 1g.18gb has 17.2 GB."""
+    """Return the lesser of its real memory and the figure in its name: an H200's 1g.18gb has 17.2 GB."""
     named = re.search(r"\.(\d+)gb", profile.name)
     real = profile.memory_mib * _GB_PER_MIB
     return min(real, float(named[1])) if named else real
@@ -78,49 +78,54 @@ def misfits(tasks: Sequence[Task], gpus: Sequence[PoolGpu]) -> Iterator[InvalidI
             yield explain_misfit(task, kinds)
 
 
+def _profiles_for(task: Task, gpu: PoolGpu, memory_gb: float) -> dict[str, str]:
+    return resolve_sizes(times_on(task, gpu.model), memory_gb, gpu.model, gpu.is_whole)
+
+
 def _fits(task: Task, gpu: PoolGpu) -> bool:
-    has_cores = gpu.cores is None or task.cpus <= gpu.cores
-    return has_cores and bool(resolve_sizes(times_on(task, gpu.model), task.memory_gb, gpu.model, gpu.is_whole))
+    return (gpu.cores is None or task.cpus <= gpu.cores) and bool(_profiles_for(task, gpu, task.memory_gb))
 
 
 def explain_misfit(task: Task, gpus: Sequence[PoolGpu]) -> InvalidInput:
-    """Word the first of model, size, memory, cores and free slices that rules every GPU out."""
-
-    def error(cause: str, remedy: str) -> InvalidInput:
-        return InvalidInput(f"task {task.name!r} {cause}", remedy=remedy, where=task.where())
-
     if not any(task.seconds.values()):
-        return error("has no times", "Add `seconds`, or measure them with `farfleet profile`.")
+        remedy = "Add `seconds`, or measure them with `farfleet profile`."
+        return InvalidInput(f"task {task.name!r} has no times", remedy=remedy, where=task.where())
+    cause, remedy = _first_obstacle(task, gpus)
+    return InvalidInput(f"task {task.name!r} fits nowhere: {cause}", remedy=remedy, where=task.where())
+
+
+def _first_obstacle(task: Task, gpus: Sequence[PoolGpu]) -> tuple[str, str]:
+    """Return a cause and remedy for the first of model, size, memory, cores and free slices that rules out all GPUs."""
     if not gpus:
-        return error("fits nowhere: the pool has no GPU to plan on", "Add a GPU to the pool.")
-    present = list(dict.fromkeys(gpu.model.key for gpu in gpus))
+        return "the pool has no GPU to plan on", "Add a GPU to the pool."
     timed = [gpu for gpu in gpus if times_on(task, gpu.model)]
     if not timed:
-        known = set(map(_identity, [*MODELS, *present]))
-        misspelt = [key for key in task.seconds if _identity(key) not in known]
-        return error(
-            f"fits nowhere: it has times for {', '.join(task.seconds)}, and the GPUs are {', '.join(present)}",
-            suggest(misspelt[0], present) if misspelt else "Add times for one of those.",
-        )
-    usable = [(gpu, resolve_sizes(times_on(task, gpu.model), 0, gpu.model, gpu.is_whole)) for gpu in timed]
-    if not any(profiles for _, profiles in usable):
-        model = timed[0].model
-        sizes = list(times_on(task, model))
-        names = [each.name for each in model.profiles]
-        alike = [name for name in names if name.startswith(sizes[0].partition(".")[0] + ".")]
-        remedy = f"Did you mean {alike[0]}?" if alike else f"Its profiles are {', '.join(names)}."
-        return error(f"fits nowhere: {model.key} has no {' or '.join(sizes)}", remedy)
-    roomy = [gpu for gpu in timed if resolve_sizes(times_on(task, gpu.model), task.memory_gb, gpu.model, gpu.is_whole)]
+        return _wrong_models(task, gpus)
+    if not any(_profiles_for(task, gpu, 0) for gpu in timed):
+        return _wrong_sizes(task, timed[0].model)
+    roomy = [gpu for gpu in timed if _profiles_for(task, gpu, task.memory_gb)]
     if not roomy:
         largest = max(card_memory_gb(gpu.model) for gpu in timed)
-        return error(
-            f"fits nowhere: no size that it has a time for holds {task.memory_gb:g} GB",
-            f"Give a time for a larger size (the largest has {largest:.4g} GB), or lower `memory_gb`.",
-        )
+        remedy = f"Give a time for a larger size (the largest has {largest:.4g} GB), or lower `memory_gb`."
+        return f"no size that it has a time for holds {task.memory_gb:g} GB", remedy
     if not any(_fits(task, gpu) for gpu in roomy):
         most = max(gpu.cores or 0 for gpu in roomy)
-        return error(f"fits nowhere: it needs {task.cpus} cores, and no node for it has over {most}", "Lower `cpus`.")
-    return error(
-        "fits nowhere: every instance that it could use is ruled out by one that must stay",
-        "Free those slices, or give a time for another size.",
-    )
+        return f"it needs {task.cpus} cores, and no node for it has over {most}", "Lower `cpus`."
+    remedy = "Free those slices, or give a time for another size."
+    return "every instance that it could use is ruled out by one that must stay", remedy
+
+
+def _wrong_models(task: Task, gpus: Sequence[PoolGpu]) -> tuple[str, str]:
+    present = list(dict.fromkeys(gpu.model.key for gpu in gpus))
+    known = set(map(_identity, [*MODELS, *present]))
+    misspelt = [key for key in task.seconds if _identity(key) not in known]
+    remedy = suggest(misspelt[0], present) if misspelt else "Add times for one of those."
+    return f"it has times for {', '.join(task.seconds)}, and the GPUs are {', '.join(present)}", remedy
+
+
+def _wrong_sizes(task: Task, model: GpuModel) -> tuple[str, str]:
+    sizes = list(times_on(task, model))
+    names = [each.name for each in model.profiles]
+    alike = [name for name in names if name.startswith(sizes[0].partition(".")[0] + ".")]
+    remedy = f"Did you mean {alike[0]}?" if alike else f"Its profiles are {', '.join(names)}."
+    return f"{model.key} has no {' or '.join(sizes)}", remedy

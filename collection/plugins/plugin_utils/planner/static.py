@@ -16,7 +16,8 @@ from .search import Budget, Search, choose_window, improve
 # With no more combinations of layouts than this, every one is tried.
 _FEW_COMBINATIONS = 64
 _TRIAL_STEPS = 60
-# As multiples of the makespan: a trial that earns more steps, and one that is kept to leave a local minimum.
+# Multiples of the makespan. A trial under the first gets more steps; one under the second is kept, to escape
+# local minima.
 _PROMISING, _ACCEPTABLE = 1.02, 1.005
 
 
@@ -29,7 +30,7 @@ def plan_static(problem: Problem, relaxed: Relaxed, timed: Schedule, budget: Bud
     exhaustive = math.prod(min(len(unit.choices), _FEW_COMBINATIONS + 1) for unit in units) <= _FEW_COMBINATIONS
     combinations = product(*(unit.choices for unit in units)) if exhaustive else _likely(problem, units, relaxed, timed)
     candidates = dict.fromkeys(tuple(menus_of(units, choices)) for choices in combinations)
-    guides = [(relax(problem.times, menus), menus) for menus in candidates if not problem.homeless(menus)]
+    guides = [(relax(problem.times, menus), menus) for menus in candidates if not problem.unplaceable(menus)]
     if not guides:
         return None
     guides.sort(key=lambda each: each[0].bound)
@@ -38,7 +39,7 @@ def plan_static(problem: Problem, relaxed: Relaxed, timed: Schedule, budget: Bud
         return Bounded(_race(problem, guides, budget), bound)
     schedule = _race(problem, guides, budget.part(0.25))
     schedule = _change_layouts(problem, units, schedule, bound, budget.part(0.6))
-    guide = relax(problem.times, [share.menu for share in schedule])
+    guide = relax(problem.times, [timetable.menu for timetable in schedule])
     return Bounded(improve(problem, schedule, guide, budget), bound)
 
 
@@ -68,20 +69,20 @@ def _likely(problem: Problem, units: Sequence[Unit], relaxed: Relaxed, timed: Sc
 
 def _race(problem: Problem, guides: Sequence[tuple[Relaxed, Sequence[Menu]]], budget: Budget) -> Schedule:
     """Search every set of layouts briefly, and the better half for longer, until one is left."""
-    field: list[tuple[Schedule, Relaxed]] = []
+    candidates: list[tuple[Schedule, Relaxed]] = []
     for guide, menus in guides:
-        if all(guide.bound < makespan(schedule) for schedule, _ in field):
-            field.append((pack(problem, menus, guide), guide))
-    for rounds_left in range(len(field).bit_length(), 0, -1):
+        if all(guide.bound < makespan(schedule) for schedule, _ in candidates):
+            candidates.append((pack(problem, menus, guide), guide))
+    for rounds_left in range(len(candidates).bit_length(), 0, -1):
         round_budget = budget.part(1 / rounds_left)
-        field = [
-            (improve(problem, schedule, guide, round_budget.part(1 / (len(field) - at))), guide)
-            for at, (schedule, guide) in enumerate(field)
+        candidates = [
+            (improve(problem, schedule, guide, round_budget.part(1 / (len(candidates) - at))), guide)
+            for at, (schedule, guide) in enumerate(candidates)
         ]
-        field.sort(key=lambda each: makespan(each[0]))
-        hopeful = [each for each in field[1:] if each[1].bound < makespan(field[0][0])]
-        field = [field[0], *hopeful][: (len(field) + 1) // 2]
-    return field[0][0]
+        candidates.sort(key=lambda each: makespan(each[0]))
+        contenders = [each for each in candidates[1:] if each[1].bound < makespan(candidates[0][0])]
+        candidates = [candidates[0], *contenders][: (len(candidates) + 1) // 2]
+    return candidates[0][0]
 
 
 def _change_layouts(
@@ -98,25 +99,25 @@ def _change_layouts(
             unit = unit_of[random.choice(window)] if len(window) > 1 else random.choice(units)
             changed.update(zip(unit.gpus, random.choice(unit.choices), strict=True))
         window = list(dict.fromkeys([*window, *changed]))
-        shares = [schedule[gpu] for gpu in window]
+        timetables = [schedule[gpu] for gpu in window]
         menus = [changed.get(gpu, schedule[gpu].menu) for gpu in window]
-        tasks = [task for share in shares for task in share.slot_of]
+        tasks = [task for timetable in timetables for task in timetable.slot_of]
         budget.spend(15 + len(tasks) // 50)
-        if problem.homeless(menus, tasks):
+        if problem.unplaceable(menus, tasks):
             continue
         guide = relax(problem.times[tasks], menus)
-        if guide.bound >= makespan(shares) - 0.1 * (makespan(shares) - floor):
+        if guide.bound >= makespan(timetables) - 0.1 * (makespan(timetables) - floor):
             continue
         packer = Packer(problem, Grid(menus))
-        displaced = [task for gpu, share in enumerate(shares) for task in packer.keep(gpu, share.slot_of)]
-        packer.insert(displaced, guide.prices, makespan(shares))
+        displaced = [task for gpu, timetable in enumerate(timetables) for task in packer.keep(gpu, timetable.slot_of)]
+        packer.insert(displaced, guide.prices, makespan(timetables))
         search = Search(problem, packer.schedule(), guide, random)
         search.run(budget, _TRIAL_STEPS)
-        if search.best_end < makespan(shares) * _PROMISING:
+        if search.best_end < makespan(timetables) * _PROMISING:
             search.run(budget, 2 * _TRIAL_STEPS)
-        if search.best_end <= max(makespan(shares), makespan(best) * _ACCEPTABLE):
-            for gpu, share in zip(window, search.best, strict=True):
-                schedule[gpu] = share
+        if search.best_end <= max(makespan(timetables), makespan(best) * _ACCEPTABLE):
+            for gpu, timetable in zip(window, search.best, strict=True):
+                schedule[gpu] = timetable
             if makespan(schedule) <= makespan(best):
                 best = list(schedule)
     return best

@@ -12,29 +12,38 @@ from .cards import Card
 Operation = tuple[int, bool]
 
 
-class Life(NamedTuple):
+class Lifetime(NamedTuple):
     create_at: float | None
     ready_at: float
     destroy_at: float | None = None
 
 
-def dispatch(card: Card, loads: Mapping[int, float], large_first: bool) -> tuple[dict[int, float], list[Operation]]:
-    """Return when each loaded slot ends, and the operations. Of those waiting, the one with most after it wins."""
+def _dependencies(card: Card, order: Sequence[int]) -> tuple[dict[int, list[int]], dict[int, int]]:
+    """Return, for each slot, those that take its memory slices next, and how many must be destroyed before it."""
     slots = card.slots
-    order = [*card.standing, *(at for at in sorted(loads, reverse=not large_first) if not slots[at].standing)]
-    heirs: dict[int, list[int]] = {at: [] for at in order}
+    successors: dict[int, list[int]] = {at: [] for at in order}
     blockers = dict.fromkeys(order, 0)
     for position, at in enumerate(order):
         wanted = slots[at].mask
         for earlier in reversed(order[:position]):
             if slots[earlier].mask & wanted:
                 wanted &= ~slots[earlier].mask
-                heirs[earlier].append(at)
+                successors[earlier].append(at)
                 blockers[at] += 1
+    return successors, blockers
+
+
+def dispatch(card: Card, loads: Mapping[int, float], large_first: bool) -> tuple[dict[int, float], list[Operation]]:
+    """Return when each loaded slot ends, and the operations. The one that holds up the most work goes first."""
+    slots = card.slots
+    order = [*card.standing, *(at for at in sorted(loads, reverse=not large_first) if not slots[at].standing)]
+    successors, blockers = _dependencies(card, order)
+    # The seconds of work that remain once a slot's creation, or its destruction, begins.
     from_creation: dict[int, float] = {}
     from_destruction: dict[int, float] = {}
     for at in reversed(order):
-        from_destruction[at] = slots[at].destroy + max(from_creation[heir] for heir in heirs[at]) if heirs[at] else 0.0
+        later = successors[at]
+        from_destruction[at] = slots[at].destroy + max(from_creation[each] for each in later) if later else 0.0
         from_creation[at] = slots[at].create + loads.get(at, 0.0) + from_destruction[at]
 
     ends: dict[int, float] = {}
@@ -44,7 +53,7 @@ def dispatch(card: Card, loads: Mapping[int, float], large_first: bool) -> tuple
     def run_tasks(at: int, ready: float) -> None:
         if at in loads:
             ready = ends[at] = ready + loads[at]
-        if heirs[at]:
+        if successors[at]:
             heappush(coming, (ready, -from_destruction[at], at, True))
 
     for at in order:
@@ -62,10 +71,10 @@ def dispatch(card: Card, loads: Mapping[int, float], large_first: bool) -> tuple
         operations.append((at, destroys))
         if destroys:
             clock += slots[at].destroy
-            for heir in heirs[at]:
-                blockers[heir] -= 1
-                if not blockers[heir]:
-                    heappush(coming, (slots[heir].release, -from_creation[heir], heir, False))
+            for successor in successors[at]:
+                blockers[successor] -= 1
+                if not blockers[successor]:
+                    heappush(coming, (slots[successor].release, -from_creation[successor], successor, False))
         else:
             clock += slots[at].create
             run_tasks(at, clock)
@@ -83,10 +92,10 @@ def quickest_order(card: Card, loads: Mapping[int, float], *, try_both: bool) ->
     return end, operations
 
 
-def replay(card: Card, loads: Mapping[int, float], operations: Sequence[Operation]) -> dict[int, Life]:
+def replay(card: Card, loads: Mapping[int, float], operations: Sequence[Operation]) -> dict[int, Lifetime]:
     """Do each operation as early as it can be done. The result is in order of creation."""
     lives = {
-        at: Life(None, card.slots[at].release) for at in sorted(card.standing, key=lambda at: card.slots[at].start)
+        at: Lifetime(None, card.slots[at].release) for at in sorted(card.standing, key=lambda at: card.slots[at].start)
     }
     clock = 0.0
     for at, destroys in operations:
@@ -97,6 +106,6 @@ def replay(card: Card, loads: Mapping[int, float], operations: Sequence[Operatio
             clock += slot.destroy
         else:
             clock = max(clock, slot.release)
-            lives[at] = Life(clock, clock + slot.create)
+            lives[at] = Lifetime(clock, clock + slot.create)
             clock += slot.create
     return lives
