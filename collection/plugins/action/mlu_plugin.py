@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ..module_utils.core.converge import converge
+from ..module_utils.core.converge import AnyResource, converge
 from ..module_utils.core.errors import FarfleetError
 from ..module_utils.core.steps import Policy
 from ..plugin_utils.actions import forks, mlu_hosts
@@ -17,7 +17,7 @@ from ..plugin_utils.ansible_adapter.action import warn
 from ..plugin_utils.concerns.mlu import compatibility, groups
 from ..plugin_utils.concerns.mlu.declaration import warnings
 from ..plugin_utils.concerns.mlu.groups import PluginHost
-from ..plugin_utils.concerns.mlu.planning import Target
+from ..plugin_utils.concerns.mlu.options import PluginGroup
 from ..plugin_utils.concerns.mlu.plugin import Plugin
 from ..plugin_utils.inputs.context import POLICY_OPTIONS
 
@@ -29,8 +29,8 @@ class ActionModule(ConcernAction):
         adopt_kubeconfig(self)
         options = self.options()
         own, policy = mlu_hosts.plugin_host(self, options, self.context(self.concern)), self.policy(options)
-        own, target = self._place(own, options)
-        resource = groups.resource_for(own, target, policy)
+        own, group = self._find_group(own, options)
+        resource = groups.resource_for(own, group, policy)
         with forks.turn("mlu") as by_task:
             notes = by_task.setdefault(f"{self.task_id} {self.loop_variables()}", {})
             first = notes.setdefault(f"{own.site} {own.declared.key}", [own.host, own.options])
@@ -47,8 +47,8 @@ class ActionModule(ConcernAction):
             warn(warning)
         return result | (compatibility.guidance(own.declared) if own.declared.present else {})
 
-    def _place(self, own: PluginHost, options: Mapping[str, Any]) -> tuple[PluginHost, Target]:
-        """Find the host's DaemonSet, and the nodes whose turn has not come."""
+    def _find_group(self, own: PluginHost, options: Mapping[str, Any]) -> tuple[PluginHost, PluginGroup]:
+        """Return the host with its `pool` filled in, and its group, which lists the nodes that must wait."""
         wave = self.hosts_in("ansible_play_batch")
         known: dict[str, PluginHost] = {}
         if self._is_from_inventory(options):
@@ -63,9 +63,9 @@ class ActionModule(ConcernAction):
             together += [
                 each for each in others if each and each.host != own.host and each.declared.key == own.declared.key
             ]
-        target = groups.target_of(together, known, wave)
+        group = groups.group_of(together, known, wave)
         later = set(self.hosts_in("ansible_play_hosts")) - {*wave, *known}
-        return own, target if known else replace(target, waiting=frozenset(later))
+        return own, group if known else replace(group, waiting=frozenset(later))
 
     def _is_from_inventory(self, options: Mapping[str, Any]) -> bool:
         if self.host_name not in self.variables["groups"]["all"]:
@@ -82,7 +82,7 @@ class ActionModule(ConcernAction):
             if (options := context.variable(mlu_hosts.VARIABLE)) is not None
         }
 
-    def _converge(self, resource: Any, policy: Policy, notes: dict[str, Any]) -> Result:
+    def _converge(self, resource: AnyResource, policy: Policy, notes: dict[str, Any]) -> Result:
         """After the DaemonSet's update has failed for one host, do not repeat it for each of the others."""
         host, failure = notes.get("failure", (self.host_name, ""))
         is_stopped = host != self.host_name

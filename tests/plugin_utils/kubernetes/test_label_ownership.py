@@ -42,6 +42,6 @@ def test_tolerations(toleration, stays):
 
 @pytest.mark.parametrize(("text", "cause"), [("{", "not farfleet's record"), ('{"version": 2}', "a newer farfleet")])
 def test_a_record_that_cannot_be_read_stops_the_pruning(text, cause):
-    node = {"metadata": {"name": "gpu-1", "annotations": {OWNED.annotation: text}}, "spec": {}}
+    node = {"metadata": {"name": "gpu-1", "annotations": {OWNED.key: text}}, "spec": {}}
     with pytest.raises(FarfleetError, match=f"gpu-1: annotation farfleet.node/owned: .*{cause}"):
         NodeMarks.of(node)

@@ -13,7 +13,7 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu import 
     compatibility,
     groups,
     manifests,
-    rollout,
+    updates,
 )
 from ansible_collections.farfleet.node.plugins.plugin_utils.kubernetes.client import is_ready
 from farfleet.simulator import mlu as cards
@@ -50,11 +50,15 @@ class Site:
 
     def run(self, options, *nodes, allow=(), check=False, inventory=None):
         """As one task for `nodes`; with an inventory, as one host's turn."""
-        member = self.member(nodes[0] if inventory else "localhost", options | ({"nodes": nodes} if nodes else {}))
-        members = groups.assign(self.member(host, each | {"nodes": [host]}) for host, each in (inventory or {}).items())
-        member = members.get(member.host, member)
+        plugin_host = self.plugin_host(
+            nodes[0] if inventory else "localhost", options | ({"nodes": nodes} if nodes else {})
+        )
+        plugin_hosts = groups.assign(
+            self.plugin_host(host, each | {"nodes": [host]}) for host, each in (inventory or {}).items()
+        )
+        plugin_host = plugin_hosts.get(plugin_host.host, plugin_host)
         policy = Policy.parse({"allow": allow})
-        resource = groups.resource_for(member, groups.target_of([member], members, nodes), policy)
+        resource = groups.resource_for(plugin_host, groups.group_of([plugin_host], plugin_hosts, nodes), policy)
         return converge([resource], policy, check_mode=check)
 
     def settle(self, options, *nodes, **more):
@@ -67,7 +71,7 @@ class Site:
         assert self.run(options, *nodes, **more)["steps"] == []
         return result
 
-    def member(self, host, options):
+    def plugin_host(self, host, options):
         return groups.PluginHost(host, {**options, "kubeconfig": str(self.cluster.kubeconfig)})
 
     def daemonset(self, name=MAIN):
@@ -106,7 +110,7 @@ def mode_of(pod):
 
 @pytest.fixture
 def site(cluster, monkeypatch):
-    monkeypatch.setattr(rollout, "POLL_SECONDS", 0.1)
+    monkeypatch.setattr(updates, "POLL_SECONDS", 0.1)
     made = Site(cluster)
     for path, name in made.access():
         cluster.api.delete(f"{path}/{name}")
@@ -141,7 +145,7 @@ def test_a_new_daemonset_goes_to_sharing_and_back_and_away(site):
         {"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--log-level=trace"},
         {"op": "add", "path": "/metadata/labels/team", "value": "platform"},
     ]
-    site.api.patch(f"{DAEMONSETS}/{MAIN}", theirs, "json")
+    site.api.request("PATCH", f"{DAEMONSETS}/{MAIN}", theirs, "application/json-patch+json")
     whole = site.state()
 
     result = site.settle(SHARING)
@@ -232,7 +236,7 @@ def test_a_failed_rollout_is_rolled_back(site, interrupted):
         site.cluster.wait_until(lambda: "dynamic-smlu" in map(mode_of, site.plugin_pods()))
         run.kill()
         run.join()
-    with pytest.raises(rollout.RolloutFailed, match=r"no progress for 2 s.*earlier state was restored"):
+    with pytest.raises(updates.RolloutFailed, match=r"no progress for 2 s.*earlier state was restored"):
         site.run(SHARING | SOON, "a", "b")
     assert site.state() == before
     assert site.modes() == {"a": "default", "b": "default"}
@@ -243,7 +247,7 @@ def test_a_new_pool_that_fails_leaves_its_node_where_it_was(site):
     site.deploy()
     before = site.state()
     site.fails = lambda mode, node: mode == "dynamic-smlu"
-    with pytest.raises(rollout.RolloutFailed, match="earlier state was restored"):
+    with pytest.raises(updates.RolloutFailed, match="earlier state was restored"):
         site.run(SHARING | SOON | {"pool": "shared"}, "a")
     assert site.state() == before
     assert site.modes() == {"a": "default"}
@@ -273,15 +277,15 @@ def test_hosts_switch_one_at_a_time_and_a_failure_spares_those_done(site):
     assert site.modes() == {"a": "dynamic-smlu", "b": "default", "c": "default"}
 
     site.fails = lambda mode, node: (mode, node) == ("dynamic-smlu", "b")
-    with pytest.raises(rollout.RolloutFailed, match="earlier state was restored"):
+    with pytest.raises(updates.RolloutFailed, match="earlier state was restored"):
         site.run(SHARING, "b", inventory=inventory | {"b": SHARING | SOON})
     assert site.modes() == {"a": "dynamic-smlu", "b": "default", "c": "default"}
     assert site.may(MAIN, "patch", "nodes")
 
     site.fails = lambda mode, node: False
-    members = groups.assign(site.member(host, SHARING | {"nodes": [host]}) for host in inventory)
+    plugin_hosts = groups.assign(site.plugin_host(host, SHARING | {"nodes": [host]}) for host in inventory)
     draining = Policy.parse({"allow": ["drain"], "scheduler": "kubernetes", "drain_follows": True})
-    previews = groups.preview(members, dict.fromkeys(members, draining))
+    previews = groups.preview(plugin_hosts, dict.fromkeys(plugin_hosts, draining))
     needs = {host: [need for step in each.steps for need in step.needs] for host, each in previews.items()}
     assert (needs, previews["a"].steps) == ({"a": [], "b": [], "c": ["drain"]}, ())
     site.settle(SHARING, "b", inventory=inventory)
@@ -341,7 +345,7 @@ def test_rendered_manifests_and_the_sample_pod_are_accepted_and_do_not_overlap(s
     site.cluster.wait_until(lambda: len(site.modes()) == 3)
     assert site.modes() == {"a": "default", "b": "dynamic-smlu", "c": "dynamic-smlu"}
     assert len(site.plugin_pods()) == 3
-    sample = compatibility.guidance(site.member("b", SHARING).declared)["sample_pod"]
+    sample = compatibility.guidance(site.plugin_host("b", SHARING).declared)["sample_pod"]
     site.api.create("/api/v1/namespaces/default/pods", sample, fieldValidation="Strict", dryRun="All")
 
 

@@ -68,9 +68,10 @@ def preview_plugins(action: FarfleetAction) -> dict[str, Preview]:
             failed[context.host] = Preview(failure=InvalidInput(str(error)).failure)
     assigned = groups.assign(hosts)
     previews = groups.preview(assigned, {host: policy for host, policy in policies.items() if host in in_play})
-    said: set[str] = set()
+    # Hosts with the same declaration have the same warnings. Show each once.
+    shown: set[str] = set()
     for host, preview in previews.items():
         own = [*warnings(assigned[host].options), *preview.warnings]
-        previews[host] = replace(preview, warnings=tuple(warning for warning in own if warning not in said))
-        said.update(own)
+        previews[host] = replace(preview, warnings=tuple(warning for warning in own if warning not in shown))
+        shown.update(own)
     return previews | failed

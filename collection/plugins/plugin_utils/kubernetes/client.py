@@ -15,7 +15,7 @@ from ...module_utils.core.errors import FarfleetError, NoPermission, Unsupported
 
 FIELD_MANAGER = "farfleet"
 DEFAULT_KUBECONFIG = "~/.kube/config"
-# To connect, and between bytes of the answer.
+# Seconds to wait for a connection, and for each part of the answer.
 TIMEOUT = (10.0, 60.0)
 PAGE_SIZE = 500
 CONFLICT_RETRIES = 20
@@ -52,7 +52,7 @@ class Cluster:
 
     def connect(self) -> Api:
         """Read the kubeconfig. Nothing else is ever tried: no in-cluster account, no default address."""
-        # A third of a second, which fleets without Kubernetes should not pay.
+        # Importing takes a third of a second, which fleets without Kubernetes should not pay.
         try:
             from kubernetes import client, config
         except ImportError as error:
@@ -66,10 +66,10 @@ class Cluster:
             raise NoCredentials("there is no such kubeconfig on the controller", where=files, remedy=remedy)
         settings = client.Configuration(host="")
         try:
-            # The client's own clean-up of the keys that it unpacks never runs in Ansible's forks.
+            # The client unpacks keys into files, and its clean-up never runs in Ansible's forks. This folder's does.
             config.load_kube_config(files, self.context, settings, temp_file_path=get_temp_dir())
         except Exception:
-            # The client raises all sorts, and its messages quote the file, tokens included.
+            # The client raises many kinds of exception, and its messages quote the file, tokens included.
             wanted = f"context {self.context!r}" if self.context else "current context"
             raise NoCredentials(
                 f"this is not a kubeconfig with a usable {wanted}", where=files, remedy=remedy
@@ -102,12 +102,9 @@ class Api:
     def create(self, path: str, body: Object, **query: str) -> Object:
         return self.request("POST", path, body, fieldManager=FIELD_MANAGER, **query)
 
-    def replace(self, path: str, body: Object, **query: str) -> Object:
-        return self.request("PUT", path, body, fieldManager=FIELD_MANAGER, **query)
-
-    def patch(self, path: str, body: Any, style: str = "merge", **query: str) -> Object:
-        """`style` is merge, strategic-merge or json. A patch never creates the object."""
-        return self.request("PATCH", path, body, f"application/{style}-patch+json", fieldManager=FIELD_MANAGER, **query)
+    def patch(self, path: str, body: Object, **query: str) -> Object:
+        """Send a merge patch, which never creates the object."""
+        return self.request("PATCH", path, body, "application/merge-patch+json", fieldManager=FIELD_MANAGER, **query)
 
     def update(self, path: str, decide: Callable[[Object], Object | None]) -> Object:
         """Send the merge patch that `decide` makes of the object, deciding again if another writer came between."""
@@ -147,7 +144,7 @@ class Api:
                 remedy="Check that `kubectl get nodes` works on the controller with this kubeconfig.",
             ) from None
         except ValueError:
-            # http.client quotes the header that it rejects.
+            # http.client's own message would quote the token.
             remedy = "Remove the line break or other stray character from it."
             raise NoCredentials("the kubeconfig's token cannot be sent", where=self.server, remedy=remedy) from None
         return self._interpret(response.status, content, f"{method} {path}")

@@ -10,9 +10,9 @@ from ...module_utils.concerns.labels.syntax import OWN_PREFIX
 from ...module_utils.core.converge import Resource
 from ...module_utils.core.steps import Disruption, OptIn, Step
 from .client import Api, Object, labels_of
-from .nodes import Record, get_node, is_static, node_path, pod_name, pods_on
+from .nodes import Annotation, get_node, is_static, node_path, pod_name, pods_on
 
-OWNED = Record(f"{OWN_PREFIX}owned")
+OWNED = Annotation(f"{OWN_PREFIX}owned")
 EVICTING = ":NoExecute"
 
 
@@ -44,9 +44,6 @@ class Marks:
         keys = sorted({*self.values, *later.values})
         return {key: later.values.get(key) for key in keys if self.values.get(key) != later.values.get(key)}
 
-    def ours(self) -> dict[str, str]:
-        return {key: self.values[key] for key in self.owned if key in self.values}
-
 
 @dataclass(frozen=True)
 class NodeMarks:
@@ -76,7 +73,7 @@ class NodeMarks:
 class Observed:
     marks: NodeMarks
     # Pods that the taints still to be set would evict.
-    threatened: tuple[str, ...]
+    evicted: tuple[str, ...]
 
 
 @dataclass
@@ -99,8 +96,8 @@ class NodeLabels(Resource[Observed, Step]):
             if identity.endswith(EVICTING) and marks.taints.values.get(identity) != value
         ]
         pods = pods_on(self.api, self.node_name) if evicting else []
-        threatened = (pod for pod in pods if not (is_static(pod) or all(tolerates(pod, each) for each in evicting)))
-        return Observed(marks, tuple(map(pod_name, threatened)))
+        evicted = (pod for pod in pods if not (is_static(pod) or all(tolerates(pod, each) for each in evicting)))
+        return Observed(marks, tuple(map(pod_name, evicted)))
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> list[Step]:
         before, after = observed.marks, self._converged(observed.marks)
@@ -113,8 +110,8 @@ class NodeLabels(Resource[Observed, Step]):
         ]
         # One step, because it is one write.
         step = Step("label", self.name, ", ".join(changes) or "record which labels are farfleet's", Disruption.NONE)
-        if observed.threatened:
-            reason = f"NoExecute evicts {', '.join(observed.threatened)}"
+        if observed.evicted:
+            reason = f"NoExecute evicts {', '.join(observed.evicted)}"
             step = replace(step, needs=(OptIn.DRAIN,), reason=reason)
         return [step]
 
@@ -124,11 +121,8 @@ class NodeLabels(Resource[Observed, Step]):
     def restore(self, observed: Observed) -> None:
         def undo(node: Object) -> Object | None:
             now, then = NodeMarks.of(node), observed.marks
-            labels, taints = (
-                _undone(now.labels, then.labels, self.labels),
-                _undone(now.taints, then.taints, self.taints),
-            )
-            return NodeMarks(labels, taints).patch_for(node)
+            labels = _undone(now.labels, then.labels, self.labels)
+            return NodeMarks(labels, _undone(now.taints, then.taints, self.taints)).patch_for(node)
 
         self.api.update(node_path(self.node_name), undo)
 
@@ -153,7 +147,8 @@ class NodeLabels(Resource[Observed, Step]):
 def with_derived(node: Object, derived: Mapping[str, str]) -> Object | None:
     """Return the patch that publishes the derived labels, and leaves the declared ones as they are."""
     marks = NodeMarks.of(node)
-    declared = {key: value for key, value in marks.labels.ours().items() if not key.startswith(OWN_PREFIX)}
+    values = marks.labels.values
+    declared = {key: values[key] for key in marks.labels.owned if key in values and not key.startswith(OWN_PREFIX)}
     return replace(marks, labels=marks.labels.converged(declared | dict(derived))).patch_for(node)
 
 
@@ -163,7 +158,7 @@ def as_taint(identity: str, value: str) -> dict[str, str]:
 
 
 def tolerates(pod: Object, taint: Mapping[str, str]) -> bool:
-    """Whether the pod may stay for good."""
+    """Whether a pod, or a pod template, tolerates the taint with no time limit."""
     return any(
         toleration.get("effect", taint["effect"]) == taint["effect"]
         and toleration.get("key", taint["key"]) == taint["key"]
@@ -173,9 +168,9 @@ def tolerates(pod: Object, taint: Mapping[str, str]) -> bool:
     )
 
 
-def barring(taints: Mapping[str, str]) -> dict[str, dict[str, str]]:
-    """Return those that keep a DaemonSet's new pod off the node, unless it tolerates them. One that runs may stay."""
-    # Kubernetes' own come and go, and it lets DaemonSets' pods tolerate them.
+def blocking_taints(taints: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """Return the taints that keep a DaemonSet's new pod off the node, unless it tolerates them."""
+    # Kubernetes' own taints come and go, and it lets DaemonSets' pods tolerate them.
     lasting = (identity for identity in taints if not identity.startswith("node.kubernetes.io/"))
     return {each: as_taint(each, taints[each]) for each in lasting if not each.endswith(":PreferNoSchedule")}
 

@@ -1,4 +1,4 @@
-"""Node objects, the pods on them, and the records that farfleet keeps in their annotations."""
+"""Node objects, the pods on them, and the annotations in which farfleet keeps its records."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ...module_utils.core.errors import FarfleetError, InvalidInput, Unsupported
 from .client import Api, Object, annotations_of
 
 NODES = "/api/v1/nodes"
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 
 
@@ -41,17 +42,17 @@ def unknown_node(api: Api, name: str, known: Iterable[str]) -> InvalidInput:
 
 
 @dataclass(frozen=True)
-class Record:
-    """A versioned JSON document in one annotation, so that it changes in the same write as what it records."""
+class Annotation:
+    """A versioned JSON document on an object, so that it changes in the same write as what it records."""
 
-    annotation: str
+    key: str
     version: int = 1
 
-    def load(self, node: Object) -> dict[str, Any] | None:
-        text = annotations_of(node).get(self.annotation)
+    def load(self, thing: Object) -> dict[str, Any] | None:
+        text = annotations_of(thing).get(self.key)
         if text is None:
             return None
-        where = f"{node['metadata']['name']}: annotation {self.annotation}"
+        where = f"{thing['metadata']['name']}: annotation {self.key}"
         try:
             document: dict[str, Any] = json.loads(text)
             version = int(document.pop("version"))
@@ -66,13 +67,12 @@ class Record:
     def patch(self, document: Mapping[str, Any] | None) -> dict[str, str | None]:
         """Return the annotations' merge patch; no document removes the annotation."""
         text = json.dumps({**document, "version": self.version}, sort_keys=True) if document else None
-        return {self.annotation: text}
+        return {self.key: text}
 
 
 def pods_on(api: Api, node_name: str, selector: str = "") -> list[Object]:
     """Return the pods that have not finished."""
-    fields = f"spec.nodeName={node_name},status.phase!=Succeeded,status.phase!=Failed"
-    return api.items("/api/v1/pods", fieldSelector=fields, labelSelector=selector)
+    return api.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node_name},{UNFINISHED}", labelSelector=selector)
 
 
 def pod_name(pod: Object) -> str:
@@ -93,8 +93,8 @@ def daemon_set_of(pod: Object) -> str | None:
     return f"{pod['metadata']['namespace']}/{owner['name']}" if owner and owner["kind"] == "DaemonSet" else None
 
 
-def get_daemon_set(api: Api, name: str) -> Object | None:
-    return api.get("/apis/apps/v1/namespaces/{}/daemonsets/{}".format(*name.split("/")))
+def daemon_set_path(key: str) -> str:
+    return "/apis/apps/v1/namespaces/{}/daemonsets/{}".format(*key.split("/"))
 
 
 def is_static(pod: Object) -> bool:

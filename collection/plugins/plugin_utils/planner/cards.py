@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -46,6 +46,7 @@ class Card:
     releases: tuple[float, ...]
     # Whether placements were left out to respect a profile's count, so that better plans may exist.
     narrowed: bool = False
+    _menus: dict[tuple[int, ...], Menu] = field(default_factory=dict, repr=False)
 
     @cached_property
     def standing(self) -> tuple[int, ...]:
@@ -64,10 +65,6 @@ class Card:
     def menu(self, slots: Iterable[int]) -> Menu:
         usable = tuple(at for at in sorted(slots) if self.slots[at].column != UNUSABLE)
         return self._menus.setdefault(usable, Menu(self, usable))
-
-    @cached_property
-    def _menus(self) -> dict[tuple[int, ...], Menu]:
-        return {}
 
 
 @dataclass(frozen=True, eq=False)

@@ -110,9 +110,7 @@ class Packer:
             starts[changed] = self._starts(changed)
 
     def schedule(self) -> Schedule:
-        return [
-            self.problem.timetable(menu, slot_of) for menu, slot_of in zip(self.grid.menus, self.slot_of, strict=True)
-        ]
+        return list(map(self.problem.timetable, self.grid.menus, self.slot_of))
 
 
 def pack(problem: Problem, menus: Sequence[Menu], relaxed: Relaxed) -> Schedule:

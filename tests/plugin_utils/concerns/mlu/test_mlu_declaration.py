@@ -3,7 +3,7 @@ import pytest
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.declarations import faults_in
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu import compatibility, groups
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu import declaration as mlu
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.options import Declaration
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.options import MluOptions
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.context import Context
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Document
 from tests.support.mlu import ABSENT, DEFAULT, SHARING
@@ -82,7 +82,7 @@ def test_doubts_are_warnings(options, message):
     ],
 )
 def test_hami_values_and_the_sample_pod_use_the_plugins_names(options, count, family, memory):
-    guidance = compatibility.guidance(Declaration.parse(options))
+    guidance = compatibility.guidance(MluOptions.parse(options))
     names = [f"cambricon.com/{name}" for name in (count, f"{family}.smlu.vmemory", f"{family}.smlu.vcore")]
     assert [guidance["hami_values"][f"mluResource{part}"] for part in ("Name", "Mem", "Cores")] == names
     limits = guidance["sample_pod"]["spec"]["containers"][0]["resources"]["limits"]
@@ -94,19 +94,21 @@ def assign(**hosts):
 
 
 def test_modes_become_pools_only_where_they_differ_in_one_cluster():
-    members = assign(a=DEFAULT, b=SHARING, c=SHARING | {"pool": "canary"}, d=SHARING | {"context": "edge"}, e=ABSENT)
-    assert [each.declared.pool for each in members.values()] == [
+    plugin_hosts = assign(
+        a=DEFAULT, b=SHARING, c=SHARING | {"pool": "canary"}, d=SHARING | {"context": "edge"}, e=ABSENT
+    )
+    assert [each.declared.pool for each in plugin_hosts.values()] == [
         "default",
         "dynamic-smlu",
         "canary",
         "default",
         "default",
     ]
-    assert groups.conflicts(members) == {}
+    assert groups.conflicts(plugin_hosts) == {}
 
 
 def test_hosts_of_a_pool_must_agree_and_a_node_has_one_pool():
-    members = assign(a=DEFAULT | {"pool": "x"}, b=SHARING | {"pool": "x"}, c=DEFAULT | {"nodes": ["a"]})
-    found = groups.conflicts(members)
+    plugin_hosts = assign(a=DEFAULT | {"pool": "x"}, b=SHARING | {"pool": "x"}, c=DEFAULT | {"nodes": ["a"]})
+    found = groups.conflicts(plugin_hosts)
     assert "with a, whose mode is default and not dynamic-smlu" in str(found["b"])
     assert "a puts the node a in another pool" in str(found["c"])

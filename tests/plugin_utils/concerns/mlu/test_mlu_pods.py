@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.compatibility import guidance
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.options import Declaration
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.pods import best_fit, pod_faults
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.options import MluOptions
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.pods import best_fit
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.podspec import PodSpec
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Document, read_documents
 from tests.support.mlu import DEFAULT, SHARING, VCORE, VMEMORY, VMLU, mlu_pod
@@ -18,7 +18,7 @@ USE, AVOID = "cambricon.com/use-mlutype", "cambricon.com/nouse-mlutype"
 
 
 def check(pod, declaration=SHARING):
-    return pod_faults(Document(pod, "pod"), declaration)
+    return best_fit(Document(pod, "pod"), [declaration])
 
 
 def annotated(annotations, limits=None):
@@ -31,7 +31,7 @@ def annotated(annotations, limits=None):
     + [DEFAULT | {"mode": mode} for mode in ("default", "env-share", "mim", "topology-aware")],
 )
 def test_the_sample_pod_is_clean(declaration):
-    found = check(guidance(Declaration.parse(declaration))["sample_pod"], declaration)
+    found = check(guidance(MluOptions.parse(declaration))["sample_pod"], declaration)
     assert (found.errors, found.warnings) == ([], [])
 
 
@@ -143,7 +143,7 @@ spec:
 def test_templates_in_a_file_of_several_documents_are_found_by_line(tmp_path, content):
     path = tmp_path / "jobs.yaml"
     path.write_bytes(content.encode())
-    found = [pod_faults(document, SHARING) for document in read_documents(path)]
+    found = [best_fit(document, [SHARING]) for document in read_documents(path)]
     assert [error.where.split(": ")[0] for each in found for error in each.errors] == [f"{path}:14", f"{path}:27"]
     assert [warning.where.split(": ")[0] for each in found for warning in each.warnings] == [f"{path}:21"]
 

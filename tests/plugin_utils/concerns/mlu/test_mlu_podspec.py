@@ -5,15 +5,15 @@ from hypothesis import strategies as st
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
 from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu import manifests
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.options import Declaration
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.planning import Planner, Target
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.cluster_state import ClusterState, DaemonSet
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.comparison import Comparison
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.options import MluOptions, PluginGroup
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.podspec import (
     FENCE,
     POOL_LABEL,
     TERMS,
     PodSpec,
 )
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.snapshot import DaemonSet, Snapshot
 from tests.support.mlu import DEFAULT, SHARING, their_daemonset
 
 PROGRAM = "/usr/bin/k8s-device-plugin"
@@ -28,7 +28,7 @@ def spec_of(container=None, **pod):
 
 
 def needs(options, spec, own=False):
-    return manifests.needs(Declaration.parse(options), spec, own=own, account=None)
+    return manifests.required_settings(MluOptions.parse(options), spec, own=own, account=None)
 
 
 @settings(max_examples=80)
@@ -110,6 +110,6 @@ STATIC_POD = {
 )
 def test_deployments_that_cannot_be_taken_over(daemonsets, pods, message):
     by_key = {each.key: each for each in map(DaemonSet, daemonsets)}
-    snapshot = Snapshot(by_key, {"a": {"metadata": {"name": "a"}}}, {"a": pods}, {}, frozenset(), frozenset(), ())
+    cluster = ClusterState(by_key, {"a": {"metadata": {"name": "a"}}}, {"a": pods}, {}, frozenset(), frozenset(), ())
     with pytest.raises(FarfleetError, match=message):
-        Planner(snapshot, Target(Declaration.parse(SHARING), ("a",)), Policy()).steps()
+        Comparison(cluster, PluginGroup(MluOptions.parse(SHARING), ("a",)), Policy()).steps()

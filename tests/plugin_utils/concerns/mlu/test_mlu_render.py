@@ -10,9 +10,12 @@ from tests.support.mlu import ABSENT, DEFAULT, MAIN, SHARING
 
 def render(folder, check=False, **hosts):
     """Give each host its turn, and return whether any changed something."""
-    members = groups.assign(groups.PluginHost(host, {**each, "render_to": str(folder)}) for host, each in hosts.items())
+    plugin_hosts = groups.assign(
+        groups.PluginHost(host, {**each, "render_to": str(folder)}) for host, each in hosts.items()
+    )
     resources = [
-        groups.resource_for(each, groups.target_of([each], members, hosts), Policy()) for each in members.values()
+        groups.resource_for(each, groups.group_of([each], plugin_hosts, hosts), Policy())
+        for each in plugin_hosts.values()
     ]
     results = [converge([resource], Policy(), check_mode=check) for resource in resources]
     return any(result["changed"] for result in results)

@@ -74,8 +74,8 @@ def node_options(options: Mapping[str, Any], context: Context) -> dict[str, Any]
     wanted = Labels.parse(options, context)
     via = "api" if wanted.cluster else "feature_file"
     request = {"labels": wanted.labels, "taints": list(wanted.taints), "derive": wanted.derive, "via": via}
-    is_open = options.get("via", "auto") == "auto" and not (scheduler.declared(context) or context.is_pulled)
-    return request | {"lacks_kubeconfig": is_open and not wanted.cluster}
+    is_undecided = options.get("via", "auto") == "auto" and not (scheduler.declared(context) or context.is_pulled)
+    return request | {"lacks_kubeconfig": is_undecided and not wanted.cluster}
 
 
 def _syntax_faults(key: Any, value: str, reserved: tuple[str, ...]) -> Iterator[tuple[str, str]]:

@@ -34,13 +34,12 @@ def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetErr
     if is_absent:
         return
     as_mig_parted = "mig_parted" in options
-    found = [
-        fault for position, entry in enumerate(options.get("gpus", ())) for fault in _form(entry, position, context)
-    ]
+    listed = enumerate(options.get("gpus", ()))
+    found = [fault for position, entry in listed for fault in _entry_faults(entry, position, context)]
     found = found or [
-        *(() if as_mig_parted else _claims(entries, context.gpus)),
-        *_workload_claims(entries, context),
-        *_fit(entries, context.gpus, as_mig_parted),
+        *(() if as_mig_parted else _overlaps(entries, context.gpus)),
+        *_workload_overlaps(entries, context),
+        *_hardware_faults(entries, context.gpus, as_mig_parted),
     ]
     yield from found or _strategy_faults(entries, context, as_mig_parted)
 
@@ -98,7 +97,7 @@ def _workload(context: Context) -> dict[str, Any] | None:
     return {"devices": devices if devices == "all" or isinstance(devices, list) else None}
 
 
-def _form(fields: Mapping[str, Any], position: int, context: Context) -> Iterator[FarfleetError]:
+def _entry_faults(fields: Mapping[str, Any], position: int, context: Context) -> Iterator[FarfleetError]:
     where = context.locate(["gpus", position])
     given = [key for key in LAYOUT_KEYS if key in fields]
     if len(given) > 1:
@@ -121,13 +120,13 @@ def _form(fields: Mapping[str, Any], position: int, context: Context) -> Iterato
             )
 
 
-def _claims(entries: Sequence[Entry], gpus: Sequence[GpuModel] | None) -> Iterator[FarfleetError]:
+def _overlaps(entries: Sequence[Entry], gpus: Sequence[GpuModel] | None) -> Iterator[FarfleetError]:
     for first, second in combinations(entries, 2):
         if gpu := _shared_gpu(first, second, gpus):
             yield claimed_twice(gpu, second.where, first.where)
 
 
-def _workload_claims(entries: Sequence[Entry], context: Context) -> Iterator[FarfleetError]:
+def _workload_overlaps(entries: Sequence[Entry], context: Context) -> Iterator[FarfleetError]:
     devices = (_workload(context) or {}).get("devices")
     for entry in entries if devices else ():
         if gpu := _shared_gpu(entry, Entry.parse({"devices": devices}, WORKLOAD_DEVICES), context.gpus):
@@ -148,7 +147,7 @@ def _shared_gpu(first: Entry, second: Entry, gpus: Sequence[GpuModel] | None) ->
 
 
 def _selects(entry: Entry, index: int, model: GpuModel) -> bool | None:
-    """None where it depends on what a model does not tell: a card's UUID, address, PCI id or name."""
+    """Whether the entry selects this GPU; None if that depends on the card's UUID, address, PCI id or name."""
     devices = [str(index)] if entry.devices == "all" else list(map(canonical, entry.devices))
     listed = str(index) in devices or (False if all(map(str.isdecimal, devices)) else None)
     items = entry.device_filter
@@ -163,7 +162,9 @@ def _named_model(item: str) -> GpuModel | None:
     return MODELS_BY_PCI_ID.get(int(pci_id[1], 16)) if pci_id else MODELS.get(item.upper())
 
 
-def _fit(entries: Sequence[Entry], gpus: Sequence[GpuModel] | None, as_mig_parted: bool) -> Iterator[FarfleetError]:
+def _hardware_faults(
+    entries: Sequence[Entry], gpus: Sequence[GpuModel] | None, as_mig_parted: bool
+) -> Iterator[FarfleetError]:
     for position, entry in enumerate(entries):
         indices = [int(name) for name in map(canonical, entry.devices) if name.isdecimal()]
         if gpus is not None and not as_mig_parted and max(indices, default=-1) >= len(gpus):
@@ -200,7 +201,7 @@ def _models_for(
 
 
 def _strategy_faults(entries: Sequence[Entry], context: Context, as_mig_parted: bool) -> Iterator[FarfleetError]:
-    """Judge what is sure to be on the node. The node judges its whole layout."""
+    """Check the entries that are sure to apply against `mig_strategy`. The node checks its whole layout later."""
     if context.gpus is not None:
         layout = {}
         for index, model in enumerate(context.gpus):

@@ -9,10 +9,10 @@ from ....module_utils.concerns.mlu.model import DYNAMIC_SMLU, Version, version_t
 from ....module_utils.core.errors import FarfleetError, InvalidInput
 from ...inputs.documents import Place
 from . import releases
-from .options import HAMI_UNIT_MIB, HAMI_VMLU_SINCE, Declaration
+from .options import HAMI_UNIT_MIB, HAMI_VMLU_SINCE, MluOptions
 
 HAMI_RESPELT_SINCE: Version = (2, 7, 1)
-HAMI_NEWEST_READ: Version = (2, 10, 0)
+HAMI_NEWEST_KNOWN: Version = (2, 10, 0)
 MISSPELLING = (
     "HAMi from 2.7.1 marks pods with CAMBRICON_DSMLU_ASSIGNED, and every public plugin looks for "
     "CAMBRICON_DSMLU_ASSIGHED, so pods would fail with `no dynamic smlu candidate pod found`"
@@ -25,7 +25,7 @@ SAMPLE_MEMORY_MIB = 5120
 SAMPLE_PERCENT = 25
 
 
-def faults(declared: Declaration, locate: Callable[[Place], str]) -> Iterator[FarfleetError]:
+def faults(declared: MluOptions, locate: Callable[[Place], str]) -> Iterator[FarfleetError]:
     if missing := missing_mode(declared.mode, declared.version):
         yield InvalidInput(missing, where=locate(["mode"]), remedy="Choose one of those, or another `plugin_version`.")
     if declared.device_type and declared.version < releases.DEVICE_TYPE_SINCE:
@@ -67,11 +67,10 @@ def missing_mode(mode: str, version: Version) -> str | None:
     return f"plugin {version_text(version)} has no mode {mode}, which {when}; it has {', '.join(modes) or 'none'}"
 
 
-def warnings(declared: Declaration) -> Iterator[str]:
+def warnings(declared: MluOptions) -> Iterator[str]:
     if declared.present and not declared.is_public:
-        basis = (
-            f"{version_text(releases.NEWEST_READ)}'s" if declared.version > releases.NEWEST_READ else "its changelog's"
-        )
+        newest = releases.NEWEST_KNOWN
+        basis = f"{version_text(newest)}'s" if declared.version > newest else "its changelog's"
         yield f"The source of plugin {declared.plugin_version} is not public, so its modes are taken to be {basis}."
     if not declared.shares_dynamically:
         return
@@ -80,8 +79,8 @@ def warnings(declared: Declaration) -> Iterator[str]:
         return
     if declared.hami >= HAMI_RESPELT_SINCE:
         yield f"{MISSPELLING}. Make sure that your build reads the new spelling."
-    if declared.hami > HAMI_NEWEST_READ:
-        yield f"HAMi {version_text(declared.hami)} is taken to treat MLUs as {version_text(HAMI_NEWEST_READ)} does."
+    if declared.hami > HAMI_NEWEST_KNOWN:
+        yield f"HAMi {version_text(declared.hami)} is taken to treat MLUs as {version_text(HAMI_NEWEST_KNOWN)} does."
     if declared.has_older_hami:
         yield f"HAMi before {version_text(HAMI_VMLU_SINCE)} is known to share MLUs this way only from its guide."
 
@@ -90,7 +89,7 @@ def unit_text(unit_mib: int) -> str:
     return f"{unit_mib} MiB" if unit_mib else "1% of a card's memory"
 
 
-def guidance(declared: Declaration) -> dict[str, Any]:
+def guidance(declared: MluOptions) -> dict[str, Any]:
     """Return HAMi's Helm values, and a pod that gets a card or a share of one."""
     limits = {declared.count_resource: 1}
     values, unit = {}, None

@@ -10,7 +10,7 @@ from ....module_utils.core.errors import FarfleetError, InvalidInput
 from ...inputs.context import Context
 from ..scheduler.declaration import kubeconfig_faults
 from . import compatibility
-from .options import Declaration
+from .options import MluOptions
 
 MODE_KEYS = {
     "memory_unit_mib": (DYNAMIC_SMLU,),
@@ -21,7 +21,7 @@ MODE_KEYS = {
 
 def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetError]:
     yield from kubeconfig_faults(options, context)
-    declared = Declaration.parse(options)
+    declared = MluOptions.parse(options)
     if not declared.present:
         return
     if not declared.plugin_version:
@@ -32,8 +32,8 @@ def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetErr
 
 
 def warnings(options: Mapping[str, Any]) -> Iterator[str]:
-    """For a declaration without faults."""
-    declared = Declaration.parse(options)
+    """The options must have no faults."""
+    declared = MluOptions.parse(options)
     yield from compatibility.warnings(declared)
     # Not a fault, so that changing the mode alone is always enough.
     for key, modes in MODE_KEYS.items():
@@ -43,4 +43,4 @@ def warnings(options: Mapping[str, Any]) -> Iterator[str]:
 
 def node_options(options: Mapping[str, Any], context: Context) -> dict[str, Any]:
     own = {key: options[key] for key in ("state", "mode", "pool", "device_type") if key in options}
-    return {**own, "memory_unit_mib": Declaration.parse(options).memory_unit_mib}
+    return {**own, "memory_unit_mib": MluOptions.parse(options).memory_unit_mib}

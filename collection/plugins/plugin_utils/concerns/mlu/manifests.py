@@ -5,20 +5,21 @@ from __future__ import annotations
 from ....module_utils.concerns.mlu.model import Version, find_version
 from ...kubernetes.client import Object
 from . import releases
-from .options import Declaration
+from .options import MluOptions
 from .podspec import LAST, POOL_LABEL, PROGRAM, TYPED_NAMES_FLAG, PodSpec, Settings
 
 IMAGE = "cambricon-device-plugin"
 RBAC = "rbac.authorization.k8s.io"
 API_RULE = {"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["get", "list", "watch", "update", "patch"]}
 HEALTH_PORT = 30107
+FLAG_DEFAULTS = {"mode": "default", "min-dsmlu-unit": "0"}
 # The plugin keeps its sMLU instances here, to make them again after a restart.
 STATE_FOLDER = "/etc/cambricon"
 NODE_NAME = {"name": "NODE_NAME", "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "spec.nodeName"}}}
 
 
-def new_daemonset(declared: Declaration) -> Object:
-    """Return a pool's DaemonSet before `needs` are laid over it."""
+def new_daemonset(declared: MluOptions) -> Object:
+    """Return a group's DaemonSet, still without its `required_settings`."""
     container: Object = {
         "name": "cambricon-device-plugin-ctr",
         "image": IMAGE,
@@ -35,7 +36,7 @@ def new_daemonset(declared: Declaration) -> Object:
         container["livenessProbe"] = {"httpGet": probe, "initialDelaySeconds": 60, "periodSeconds": 30}
     pod = {
         "priorityClassName": "system-node-critical",
-        # The node selector already limits it to the pool, whose nodes are often tainted to keep others off.
+        # The node selector already limits it to the group, whose nodes are often tainted to keep others off.
         "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
         "hostPID": True,
         "hostIPC": True,
@@ -50,24 +51,9 @@ def new_daemonset(declared: Declaration) -> Object:
     }
 
 
-def needs(declared: Declaration, spec: PodSpec, *, own: bool, account: str | None) -> Settings:
+def required_settings(declared: MluOptions, spec: PodSpec, *, own: bool, account: str | None) -> Settings:
     """Return what must be set in `spec`. `account` is the service account to switch to, if any."""
-    settings: Settings = {}
-    flags = {
-        "mode": declared.mode,
-        "min-dsmlu-unit": declared.memory_unit_mib if declared.shares_dynamically else None,
-        "virtualization-num": declared.virtualization_num if declared.mode in ("env-share", "sriov") else None,
-        "mlulink-policy": declared.mlulink_policy if declared.mode == "topology-aware" else None,
-    }
-    for name, value in flags.items():
-        if value is not None and str(value) != (
-            spec.flag(name) or {"mode": "default", "min-dsmlu-unit": "0"}.get(name)
-        ):
-            settings |= _flag(spec, name, f"--{name}={value}")
-    if declared.device_type:
-        settings |= _flag(spec, TYPED_NAMES_FLAG, f"--{TYPED_NAMES_FLAG}")
-    elif declared.shares_dynamically:
-        settings[f"flag {TYPED_NAMES_FLAG}"] = []
+    settings = _required_flags(declared, spec)
     if any(settings.values()) and not spec.words:
         # Arguments alone would replace the image's command.
         settings["command"] = [PROGRAM]
@@ -86,12 +72,12 @@ def needs(declared: Declaration, spec: PodSpec, *, own: bool, account: str | Non
     return settings
 
 
-def service_account(declared: Declaration, name: str) -> Object:
+def service_account(declared: MluOptions, name: str) -> Object:
     metadata = _metadata(declared, name) | {"namespace": declared.namespace}
     return {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}
 
 
-def grant(declared: Declaration, account: str) -> list[Object]:
+def grant(declared: MluOptions, account: str) -> list[Object]:
     """Return the role and binding that let an account read and write Nodes and Pods."""
     name = grant_name(declared.namespace, declared.daemonset)
     common = {"apiVersion": f"{RBAC}/v1", "metadata": _metadata(declared, name)}
@@ -120,8 +106,26 @@ def image_version(image: str) -> Version | None:
     return find_version(_split_image(image)[1].partition("@")[0])
 
 
-def _metadata(declared: Declaration, name: str) -> Object:
+def _metadata(declared: MluOptions, name: str) -> Object:
     return {"name": name, "labels": {POOL_LABEL: declared.daemonset}}
+
+
+def _required_flags(declared: MluOptions, spec: PodSpec) -> Settings:
+    values = {
+        "mode": declared.mode,
+        "min-dsmlu-unit": declared.memory_unit_mib if declared.shares_dynamically else None,
+        "virtualization-num": declared.virtualization_num if declared.mode in ("env-share", "sriov") else None,
+        "mlulink-policy": declared.mlulink_policy if declared.mode == "topology-aware" else None,
+    }
+    settings: Settings = {}
+    for name, value in values.items():
+        if value is not None and str(value) != (spec.flag(name) or FLAG_DEFAULTS.get(name)):
+            settings |= _flag(spec, name, f"--{name}={value}")
+    if declared.device_type:
+        settings |= _flag(spec, TYPED_NAMES_FLAG, f"--{TYPED_NAMES_FLAG}")
+    elif declared.shares_dynamically:
+        settings[f"flag {TYPED_NAMES_FLAG}"] = []
+    return settings
 
 
 def _flag(spec: PodSpec, name: str, word: str) -> Settings:
@@ -145,7 +149,7 @@ def _mount(spec: PodSpec, inside: str, outside: str) -> Settings:
     }
 
 
-def _image(declared: Declaration, present: str) -> str:
+def _image(declared: MluOptions, present: str) -> str:
     repository, tag = _split_image(declared.image or present)
     if declared.image and tag:
         return declared.image

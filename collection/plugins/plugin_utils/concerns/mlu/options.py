@@ -23,7 +23,7 @@ def daemonset_for(pool: str) -> str:
 
 
 @dataclass(frozen=True)
-class Declaration:
+class MluOptions:
     state: str
     namespace: str
     rollout_timeout: float
@@ -40,9 +40,9 @@ class Declaration:
     daemonset: str = VENDOR_DAEMONSET
 
     @classmethod
-    def parse(cls, options: Mapping[str, Any]) -> Declaration:
+    def parse(cls, options: Mapping[str, Any]) -> MluOptions:
         """Fill in the defaults. The options fit the schema."""
-        values = {key: rule["default"] for key, rule in schemas.load("mlu")["properties"].items() if "default" in rule}
+        values = schemas.defaults("mlu")
         scheduler = options.get("scheduler", {})
         hami = find_version(scheduler["version"]) if scheduler.get("name") == "hami" else None
         if hami and hami < HAMI_VMLU_SINCE:
@@ -61,16 +61,20 @@ class Declaration:
 
     @property
     def version(self) -> Version:
-        return find_version(self.plugin_version) or releases.NEWEST_READ
+        return find_version(self.plugin_version) or releases.NEWEST_KNOWN
 
     @property
     def is_public(self) -> bool:
-        """A suffix marks somebody's own build."""
+        """Whether the release's source is published. A suffix on the version marks a private build."""
         return self.version in releases.PUBLIC and "-" not in self.plugin_version
 
     @property
     def shares_dynamically(self) -> bool:
         return self.present and self.mode == DYNAMIC_SMLU
+
+    @property
+    def uses_api(self) -> bool:
+        return self.present and self.mode in releases.API_MODES
 
     @property
     def has_older_hami(self) -> bool:
@@ -96,3 +100,22 @@ class Declaration:
     @property
     def core_resource(self) -> str:
         return f"{self.card_resource}.smlu.vcore"
+
+
+@dataclass(frozen=True)
+class PluginGroup:
+    """The hosts that share a DaemonSet, as one run sees them."""
+
+    declared: MluOptions
+    # The nodes to converge. With None, the cluster's labels say which.
+    nodes: tuple[str, ...] | None = None
+    # Other hosts' nodes, which keep the mode they have until their own turn.
+    waiting: frozenset[str] = frozenset()
+    # The DaemonSets that the inventory declares present, by namespace/name; None if it was not consulted.
+    in_use: frozenset[str] | None = None
+    # Whether the group has hosts that declare no `pool`.
+    takes_unpooled: bool = True
+
+    @property
+    def is_in_use(self) -> bool:
+        return self.declared.key in (self.in_use or ())

@@ -14,7 +14,7 @@ from ....module_utils.core.errors import FarfleetError, InvalidInput
 from ...inputs.documents import Document, Place
 from ...inputs.schemas import suggest
 from .compatibility import ONE_CARD_LIMIT, unit_text
-from .options import HAMI_UNIT_MIB, RESOURCE_PREFIX, Declaration
+from .options import HAMI_UNIT_MIB, RESOURCE_PREFIX, MluOptions
 
 USE_TYPE, AVOID_TYPE = (f"{RESOURCE_PREFIX}{verb}-mlutype" for verb in ("use", "nouse"))
 OLD_COUNT, NEW_COUNT = (RESOURCE_PREFIX + name for name in ("mlunum", "vmlu"))
@@ -24,7 +24,7 @@ TYPED_FAMILY = re.compile(r"(?<=^cambricon\.com/mlu)[0-9]{3}(-x5k)?")
 
 
 @dataclass
-class Findings:
+class PodFindings:
     """Each finding has a place, a cause and, except for notes, a remedy. Notes give memory requests in MiB."""
 
     errors: list[FarfleetError] = field(default_factory=list)
@@ -32,20 +32,12 @@ class Findings:
     notes: list[FarfleetError] = field(default_factory=list)
 
 
-def pod_faults(document: Document, declaration: Mapping[str, Any]) -> Findings:
-    """Check every pod and pod template in a document, of whatever kind. `declaration` is a valid `farfleet_mlu`."""
-    checker = _Checker(document, Declaration.parse(declaration))
-    for place, thing in _objects(document.data, ()):
-        checker.check(place, thing)
-    return checker.found
-
-
-def best_fit(document: Document, declarations: Iterable[Mapping[str, Any]]) -> Findings:
-    """Check each pod against whichever of a fleet's declarations suits it best."""
-    pools = [pool for pool in dict.fromkeys(map(Declaration.parse, declarations)) if pool.present]
-    total = Findings()
-    for place, thing in _objects(document.data, ()) if pools else ():
-        checkers = [_Checker(document, pool) for pool in pools]
+def best_fit(document: Document, declarations: Iterable[Mapping[str, Any]]) -> PodFindings:
+    """Check each pod and pod template against whichever of a fleet's valid `farfleet_mlu` suits it best."""
+    present = [each for each in dict.fromkeys(map(MluOptions.parse, declarations)) if each.present]
+    total = PodFindings()
+    for place, thing in _objects(document.data, ()) if present else ():
+        checkers = [_Checker(document, declared) for declared in present]
         for checker in checkers:
             checker.check(place, thing)
         best = min(checkers, key=lambda each: (each.unoffered, len(each.found.errors), len(each.found.warnings)))
@@ -71,16 +63,15 @@ def _mapping(data: Any, key: str) -> dict[Any, Any]:
 @dataclass
 class _Checker:
     document: Document
-    declared: Declaration
-    found: Findings = field(default_factory=Findings)
-    # How many of the requested resources this pool does not have.
+    declared: MluOptions
+    found: PodFindings = field(default_factory=PodFindings)
+    # How many of the requested resources this declaration does not offer.
     unoffered: int = 0
 
     def check(self, place: Place, thing: dict[str, Any]) -> None:
         is_pod = "containers" in thing["spec"]
-        self._check_types(
-            (*place, "metadata", "annotations"), _mapping(_mapping(thing, "metadata"), "annotations"), is_pod
-        )
+        annotations = _mapping(_mapping(thing, "metadata"), "annotations")
+        self._check_types((*place, "metadata", "annotations"), annotations, is_pod)
         sharers = 0
         for group in ("initContainers", "containers"):
             containers = thing["spec"].get(group)
@@ -94,10 +85,12 @@ class _Checker:
                 if group == "initContainers":
                     self._error(here, "an init container cannot have sMLU", "Move the request to a container.")
                 elif (sharers := sharers + 1) > 1:
-                    self._error(here, "only one container of a pod can have sMLU", "Put this one in a pod of its own.")
+                    self._error(
+                        here, "only one container of a pod can have sMLU", "ObjectStep this one in a pod of its own."
+                    )
 
     def _amounts(self, place: Place, resources: dict[Any, Any]) -> dict[str, int]:
-        """Return the well-formed limits on resources that the pool offers."""
+        """Return the well-formed limits on resources that the declaration offers."""
         limits, requests = (
             {name: amount for name, amount in _mapping(resources, part).items() if "cambricon" in str(name).lower()}
             for part in ("limits", "requests")
@@ -105,7 +98,7 @@ class _Checker:
         for name, amount in requests.items():
             if str(limits.get(name)) != str(amount):
                 cause = "Kubernetes needs a limit equal to this request"
-                self._error((*place, "requests", name), cause, f"Put `{name}: {amount}` under limits.")
+                self._error((*place, "requests", name), cause, f"ObjectStep `{name}: {amount}` under limits.")
         amounts = {}
         for name, amount in limits.items():
             here = (*place, "limits", name)
@@ -159,7 +152,7 @@ class _Checker:
         return f"One unit is {unit} MiB, so write {-(-mib // unit)}."
 
     def _check_share(self, place: Place, amounts: Mapping[str, int], *, complete: bool) -> None:
-        """Unless `amounts` are complete, a missing count has been reported already."""
+        """`amounts` are not complete where a limit had a fault, and then a missing count is not reported again."""
         declared, unit = self.declared, self.declared.memory_unit_mib
         count, memory = amounts.get(declared.count_resource), amounts.get(declared.memory_resource)
         shares = [name for name in (declared.memory_resource, declared.core_resource) if name in amounts]
@@ -171,9 +164,10 @@ class _Checker:
         for name in shares:
             if (name == declared.core_resource or not unit) and not 1 <= amounts[name] <= 100:
                 self._error((*place, name), f"{amounts[name]} is not a percentage of a card", "Give 1 to 100.")
-        if memory is None or not unit:
-            return
-        here = (*place, declared.memory_resource)
+        if memory is not None and unit:
+            self._check_memory((*place, declared.memory_resource), memory, unit)
+
+    def _check_memory(self, here: Place, memory: int, unit: int) -> None:
         size = f"{memory} units of {unit} MiB are {memory * unit:,} MiB"
         if memory * unit > IMPLAUSIBLE_MIB:
             self._error(here, f"{size}, more than any card has", f"For {memory} MiB, write {-(-memory // unit)}.")
@@ -194,9 +188,8 @@ class _Checker:
             if not models:
                 self._error((*place, key), "this names no card type", "Name one, such as MLU370.")
             elif not is_pod:
-                self._warn(
-                    (*place, key), "this is on the workload, where no scheduler reads it", _selector(key, models)
-                )
+                cause = "this is on the workload, where no scheduler reads it"
+                self._warn((*place, key), cause, _selector(key, models))
             elif not (self.declared.has_older_hami and self.declared.mode in ("dynamic-smlu", "mlu-share")):
                 self._warn((*place, key), "the declared scheduler ignores this annotation", _selector(key, models))
 

@@ -1,7 +1,7 @@
 """The device plugin's pod spec as named settings, so that farfleet can change a few and later put them back.
 
 A key is one of SCALARS, FENCE, or a kind and a name: `flag mode`, `mount /dev`, `volume dev`, `env NODE_NAME`.
-The value of the last sort is a list of [field, position, item], empty where the spec lacks it.
+A key with a name has a list of [field, position, item] as its value, which is empty where the spec lacks it.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ from ....module_utils.concerns.labels.syntax import OWN_PREFIX
 from ....module_utils.concerns.mlu.model import DYNAMIC_SMLU
 from ...kubernetes.client import Object
 
-# On a Node, the pool whose DaemonSet it runs; on a DaemonSet, the pool that farfleet made it for.
+# Holds a group's `pool`. On a Node it selects the group's DaemonSet; on a DaemonSet it says that farfleet made it.
 POOL_LABEL = f"{OWN_PREFIX}mlu-plugin"
-# Whether the spec keeps off every node that has POOL_LABEL.
+# The setting that keeps another DaemonSet's pods off every node that has POOL_LABEL, by a node affinity.
 FENCE = "fence"
 FENCE_RULE = {"key": POOL_LABEL, "operator": "DoesNotExist"}
 TERMS = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
@@ -40,6 +40,7 @@ SCALARS = {
 }
 # The list that holds each kind, and the field that names an item.
 LISTS = {"mount": ("volumeMounts", "mountPath"), "volume": ("volumes", "name"), "env": ("env", "name")}
+# A position that appends to any list.
 LAST = 10**6
 
 Settings = dict[str, Any]
@@ -64,7 +65,7 @@ class PodSpec:
 
     @property
     def offering(self) -> str:
-        """Describe all that decides which resources a node offers. Pods that hold any depend on it."""
+        """Describe the mode and the flags that decide which resources a node offers. A change harms running pods."""
         detail = ""
         if self.mode == DYNAMIC_SMLU:
             detail = f" with memory unit {self.flag('min-dsmlu-unit') or 0}"
@@ -110,7 +111,7 @@ class PodSpec:
         return spec
 
     def differences(self, other: PodSpec, keys: Iterable[str]) -> Settings:
-        """Return the other's value for each key that it has differently. Position is no difference."""
+        """Return the other's value for each key in which the specs differ. Positions in lists are ignored."""
 
         def content(spec: PodSpec, key: str) -> Any:
             return items_of(spec.get(key)) if " " in key else spec.get(key)
@@ -154,6 +155,7 @@ def items_of(entries: Iterable[list[Any]]) -> list[Any]:
 
 
 def _likeness(container: Object) -> tuple[bool, bool]:
+    """Rank a container by whether it has the plugin's name or image, and then its command."""
     named = any(PLUGIN_NAME.search(container.get(field, "")) for field in ("name", "image"))
     return named, PROGRAM in container.get("command", ())
 

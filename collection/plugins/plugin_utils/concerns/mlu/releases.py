@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ....module_utils.concerns.mlu.model import DYNAMIC_SMLU, Version
 
-NEWEST_READ: Version = (2, 0, 23)
+NEWEST_KNOWN: Version = (2, 0, 23)
 PUBLIC = frozenset(
     {(1, 1, 1), (1, 1, 2), (1, 1, 3), (1, 3, 6), (2, 0, 11), *((2, 0, patch) for patch in range(14, 24))}
 )

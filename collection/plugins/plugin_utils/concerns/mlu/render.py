@@ -1,4 +1,4 @@
-"""A pool's manifests as a file for Argo CD or Flux, written with no cluster."""
+"""A group's manifests as a file for Argo CD or Flux, written with no cluster."""
 
 from __future__ import annotations
 
@@ -17,8 +17,7 @@ from ....module_utils.core.steps import OptIn, Step
 from ...inputs.documents import read_text
 from ...kubernetes.client import Object
 from . import compatibility, manifests, releases
-from .options import daemonset_for
-from .planning import Target
+from .options import PluginGroup, daemonset_for
 from .podspec import TERMS, PodSpec
 
 HEADER = "# Written by farfleet from farfleet_mlu (format 1). It undoes edits.\n"
@@ -35,18 +34,18 @@ class _Unaliased(yaml.SafeDumper):
         return True
 
 
-def objects(target: Target) -> list[Object]:
-    """A node has one mode and one pool, so no two of these DaemonSets select it."""
-    declared = target.declared
-    account = declared.daemonset if declared.mode in releases.API_MODES else None
+def objects(group: PluginGroup) -> list[Object]:
+    """A node has one mode and one `pool`, so no two of these DaemonSets select it."""
+    declared = group.declared
+    account = declared.daemonset if declared.uses_api else None
     daemonset = manifests.new_daemonset(declared)
     template = daemonset["spec"]["template"]
     base = PodSpec(template["spec"])
-    spec = base.changed(manifests.needs(declared, base, own=True, account=account)).data
+    spec = base.changed(manifests.required_settings(declared, base, own=True, account=account)).data
     spec.pop("serviceAccount", None)
     spec["nodeSelector"] = {MODE_LABEL: declared.mode}
     rules: list[Object] = [{"operator": "In", "values": [declared.pool]}]
-    rules += [{"operator": "DoesNotExist"}] if target.takes_unpooled else []
+    rules += [{"operator": "DoesNotExist"}] if group.takes_unpooled else []
     affinity: Any = [{"matchExpressions": [{"key": DECLARED_POOL_LABEL, **rule}]} for rule in rules]
     for part in reversed(TERMS):
         affinity = {part: affinity}
@@ -64,30 +63,30 @@ class FileStep(Step):
 @dataclass(frozen=True)
 class Rendering(Resource[Files, FileStep]):
     folder: str
-    target: Target
+    group: PluginGroup
 
     name = "mlu_plugin"
 
     @property
     def path(self) -> Path:
-        return self._path_for(self.target.declared.daemonset)
+        return self._path_for(self.group.declared.daemonset)
 
     def observe(self) -> Files:
-        # Pools that are named after a mode come and go with the inventory, and their files must go too.
-        in_use = {key.partition("/")[2] for key in self.target.in_use or ()}
-        lapsed = [] if self.target.in_use is None else sorted(set(map(daemonset_for, releases.MODES)) - in_use)
-        return {path: _read(path) for path in (self.path, *map(self._path_for, lapsed))}
+        # Groups that are named after a mode come and go with the inventory, and their files must go too.
+        in_use = {key.partition("/")[2] for key in self.group.in_use or ()}
+        obsolete = [] if self.group.in_use is None else sorted(set(map(daemonset_for, releases.MODES)) - in_use)
+        return {path: _read(path) for path in (self.path, *map(self._path_for, obsolete))}
 
     def plan(self, observed: Files, upstream: Sequence[Step]) -> list[FileStep]:
-        is_kept = self.target.declared.present or self.target.shared
+        is_kept = self.group.declared.present or self.group.is_in_use
         steps = [
             FileStep("remove", str(path), "remove it")
             for path, text in observed.items()
             if text and text.startswith(HEADER) and not (path == self.path and is_kept)
         ]
-        if not self.target.declared.present:
+        if not self.group.declared.present:
             return steps
-        wanted = HEADER + yaml.dump_all(objects(self.target), Dumper=_Unaliased, sort_keys=False, explicit_start=True)
+        wanted = HEADER + yaml.dump_all(objects(self.group), Dumper=_Unaliased, sort_keys=False, explicit_start=True)
         present = observed[self.path]
         needs = () if present is None or present.startswith(HEADER) else (OptIn.TAKEOVER,)
         write = FileStep("render", str(self.path), "write it", needs=needs, reason="it is not farfleet's", text=wanted)
@@ -115,11 +114,11 @@ class Rendering(Resource[Files, FileStep]):
         }
 
     def report(self, observed: Files, steps: Sequence[FileStep]) -> dict[str, Any]:
-        declared = self.target.declared
+        declared = self.group.declared
         return {"daemonset": declared.key, "pool": declared.pool, "path": str(self.path), "ready": False}
 
     def warnings(self, observed: Files) -> list[str]:
-        is_switch = self.target.declared.shares_dynamically and "--mode=dynamic-smlu" not in (observed[self.path] or "")
+        is_switch = self.group.declared.shares_dynamically and "--mode=dynamic-smlu" not in (observed[self.path] or "")
         return [compatibility.ONE_CARD_LIMIT] if is_switch else []
 
     def _path_for(self, daemonset: str) -> Path:

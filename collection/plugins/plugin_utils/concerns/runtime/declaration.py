@@ -1,4 +1,4 @@
-"""farfleet_runtime on the controller."""
+"""What can be wrong with `farfleet_runtime` before any node is asked."""
 
 from __future__ import annotations
 
@@ -10,25 +10,18 @@ from ...inputs.context import Context
 
 
 def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetError]:
+    def fault(cause: str, remedy: str, *place: str) -> InvalidInput:
+        return InvalidInput(cause, remedy=remedy, where=context.locate(place))
+
     if options.get("state") == "absent":
         return
     engine = options.get("engine")
     if engine is None:
-        yield InvalidInput(
-            "'engine' is missing", where=context.locate([]), remedy="Add it: docker, containerd, crio or none."
-        )
+        yield fault("'engine' is missing", "Add it: docker, containerd, crio or none.")
     elif "cgroup_driver" in options and engine != "containerd":
-        yield InvalidInput(
-            "only containerd has a cgroup driver for each runtime",
-            where=context.locate(["cgroup_driver"]),
-            remedy="Leave it out.",
-        )
+        yield fault("only containerd has a cgroup driver for each runtime", "Leave it out.", "cgroup_driver")
     if engine == "none" and "default" in options:
-        yield InvalidInput(
-            "without an engine there is no default runtime",
-            where=context.locate(["default"]),
-            remedy="Leave it out, or name the engine.",
-        )
+        yield fault("without an engine there is no default runtime", "Leave it out, or name the engine.", "default")
 
 
 def node_options(options: Mapping[str, Any], context: Context) -> dict[str, Any]:

@@ -9,10 +9,10 @@ from typing import Any
 from ....module_utils.concerns.labels.syntax import OWN_PREFIX
 from ....module_utils.core.errors import Refused
 from ...kubernetes.client import FIELD_MANAGER, Api, Object, is_ready, labels_of
-from ...kubernetes.labels import barring, tolerates
-from ...kubernetes.nodes import Record, daemon_set_of, get_daemon_set, is_terminating, pod_name, pods_on
+from ...kubernetes.labels import blocking_taints, tolerates
+from ...kubernetes.nodes import Annotation, daemon_set_of, daemon_set_path, is_terminating, pod_name, pods_on
 
-RECORD = Record(f"{OWN_PREFIX}change")
+RECORD = Annotation(f"{OWN_PREFIX}change")
 # A label, so that the API can list the nodes that count against max_unavailable.
 DRAINED = f"{OWN_PREFIX}drained"
 
@@ -40,24 +40,26 @@ class ChangeRecord:
         fields = RECORD.load(node)
         if fields is None:
             return None
-        return cls(
-            fields.get("cordoned", False),
-            tuple(fields.get("paused", ())),
-            tuple(fields.get("awaited", ())),
-            fields.get("baseline"),
-        )
+        paused, awaited = (tuple(fields.get(key, ())) for key in ("paused", "awaited"))
+        return cls(fields.get("cordoned", False), paused, awaited, fields.get("baseline"))
 
     def patch(self, labels: Mapping[str, str | None]) -> Object:
         return {"metadata": {"annotations": RECORD.patch(asdict(self)), "labels": dict(labels)}}
 
-    def still_paused(self, node: Object) -> list[str]:
-        return [key for key in self.paused if labels_of(node).get(key) == PAUSED]
 
-    def holds_cordon(self, node: Object) -> bool:
-        """False too if someone has lifted farfleet's cordon and set their own."""
-        others = (entry for entry in node["metadata"].get("managedFields", ()) if entry.get("manager") != FIELD_MANAGER)
-        taken = any("f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {}) for entry in others)
-        return self.cordoned and is_cordoned(node) and not taken
+def record_of(node: Object) -> ChangeRecord:
+    return ChangeRecord.of(node) or ChangeRecord()
+
+
+def still_paused(node: Object) -> list[str]:
+    return [key for key in record_of(node).paused if labels_of(node).get(key) == PAUSED]
+
+
+def has_own_cordon(node: Object) -> bool:
+    """False too if someone has lifted farfleet's cordon and set their own."""
+    others = (entry for entry in node["metadata"].get("managedFields", ()) if entry.get("manager") != FIELD_MANAGER)
+    taken = any("f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {}) for entry in others)
+    return record_of(node).cordoned and is_cordoned(node) and not taken
 
 
 def is_cordoned(node: Object) -> bool:
@@ -68,15 +70,19 @@ def is_drained(node: Object) -> bool:
     return DRAINED in labels_of(node)
 
 
-def ending(node: Object) -> Object:
+def closing_patch(node: Object) -> Object:
     """Return the patch that undoes whatever the node's record lists, and removes the record."""
-    change = ChangeRecord.of(node) or ChangeRecord()
-    labels = {DRAINED: None, **dict.fromkeys(change.still_paused(node), "true")}
+    labels = {DRAINED: None, **dict.fromkeys(still_paused(node), "true")}
     patch: dict[str, Any] = {"metadata": {"annotations": RECORD.patch(None), "labels": labels}}
-    return patch | ({"spec": {"unschedulable": None}} if change.holds_cordon(node) else {})
+    return patch | ({"spec": {"unschedulable": None}} if has_own_cordon(node) else {})
 
 
-def selects(pod: Object, keys: Iterable[str]) -> bool:
+def unpause_patch(node: Object, keys: Iterable[str]) -> Object | None:
+    paused = [key for key in keys if labels_of(node).get(key) == PAUSED]
+    return {"metadata": {"labels": dict.fromkeys(paused, "true")}} if paused else None
+
+
+def is_paused_by(pod: Object, keys: Iterable[str]) -> bool:
     """Whether it is a DaemonSet's pod that leaves when one of these labels is paused."""
     return bool(daemon_set_of(pod)) and not pod["spec"].get("nodeSelector", {}).keys().isdisjoint(keys)
 
@@ -88,18 +94,18 @@ def device_readers(api: Api, node_name: str, selectors: Iterable[str]) -> list[O
 
 
 def awaited_daemon_sets(api: Api, node_name: str, selectors: Iterable[str]) -> tuple[str, ...]:
-    """Return those whose ready pod a change stops, and which must have one again afterwards."""
-    pausable = [pod for pod in pods_on(api, node_name) if selects(pod, OPERATOR_LABELS)]
+    """Return the DaemonSets whose ready pod a change stops, and which must have one again afterwards."""
+    pausable = [pod for pod in pods_on(api, node_name) if is_paused_by(pod, OPERATOR_LABELS)]
     pods = pausable + device_readers(api, node_name, selectors)
     return tuple(sorted({str(daemon_set_of(pod)) for pod in pods if is_ready(pod)}))
 
 
 def require_way_back(api: Api, node_name: str, selectors: Iterable[str], taints: Mapping[str, str]) -> None:
-    """A NoSchedule taint spares the pod that runs, but keeps its successor off the node."""
-    bars = barring(taints)
-    for name in awaited_daemon_sets(api, node_name, selectors) if bars else ():
-        daemon_set = get_daemon_set(api, name)
-        for identity, taint in bars.items():
+    """Refuse a change that stops a DaemonSet's pod for good: a NoSchedule taint keeps its successor off the node."""
+    blocking = blocking_taints(taints)
+    for name in awaited_daemon_sets(api, node_name, selectors) if blocking else ():
+        daemon_set = api.get(daemon_set_path(name))
+        for identity, taint in blocking.items():
             if daemon_set and not tolerates(daemon_set["spec"]["template"], taint):
                 raise Refused(
                     f"the change would stop the pod of DaemonSet {name}, and the taint {identity} would keep it away",

@@ -47,7 +47,7 @@ class Scheduler:
 
     @property
     def limit(self) -> int:
-        """Until `among` has resolved a percentage, it allows the one node that it always does."""
+        """A percentage that `among` has not resolved counts as 1, the least that it can allow."""
         return 1 if isinstance(self.max_unavailable, str) else int(self.max_unavailable)
 
     def among(self, hosts: int) -> Scheduler:

@@ -13,7 +13,7 @@ from ...kubernetes.client import Api
 from ...kubernetes.nodes import get_node
 from ..results import combined
 from . import declaration
-from .change_record import ChangeRecord
+from .change_record import record_of
 from .declaration import Scheduler
 from .kubernetes_drain import Outage
 from .kubernetes_resume import resume, unpause
@@ -56,7 +56,7 @@ class KubernetesDrainer(Drainer):
         return resume(self.api, self.scheduler, check_mode=self.check_mode)
 
     def baseline(self, node_record: Mapping[str, Any]) -> Baseline | None:
-        return (ChangeRecord.of(get_node(self.api, self.scheduler.node_name)) or ChangeRecord()).baseline
+        return record_of(get_node(self.api, self.scheduler.node_name)).baseline
 
     def announce(self, baseline: Baseline) -> None:
         if not self.check_mode:

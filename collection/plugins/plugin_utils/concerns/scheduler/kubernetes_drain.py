@@ -29,29 +29,19 @@ from ...kubernetes.nodes import (
     pod_path,
     pods_on,
 )
-from .change_record import (
-    DRAINED,
-    OPERATOR_LABELS,
-    PAUSED,
-    ChangeRecord,
-    awaited_daemon_sets,
-    ending,
-    is_cordoned,
-    is_drained,
-    require_way_back,
-    selects,
-)
+from . import change_record
+from .change_record import DRAINED, OPERATOR_LABELS, PAUSED, ChangeRecord, is_cordoned, is_drained
 from .declaration import Scheduler
 
 
 @dataclass
 class Outage:
-    """One node's way out of service."""
+    """One drain of one node, and what its three resources share."""
 
     api: Api
     scheduler: Scheduler
     baseline: Mapping[str, str] | None = None
-    # Held while counting and cordoning, so that two forks cannot both take the last place.
+    # Held while counting and cordoning, so that two forks cannot together exceed max_unavailable.
     turn: Callable[[], AbstractContextManager[object]] = nullcontext
     # Drained nodes that a real run would have resumed by now; for a preview.
     disregarded: Collection[str] = ()
@@ -63,12 +53,12 @@ class Outage:
         try:
             return attempt()
         except NotConverged:
-            # A pod was scheduled between the look at the node and its cordon. The second plan has it.
+            # A pod was scheduled after the node was read and before it was cordoned. A second attempt evicts it.
             return attempt()
 
     def announce(self) -> None:
         """Record a change that needs no drain, so that the device plugin is restarted even if this run dies."""
-        self.api.update(self.path, lambda node: self.begun(node).patch({}))
+        self.api.update(self.path, lambda node: self.record_for(node).patch({}))
 
     @property
     def name(self) -> str:
@@ -88,13 +78,14 @@ class Outage:
             cause = f"not drained after {self.scheduler.drain_timeout:g} s: {'; '.join(remaining)}"
             raise Refused(cause, where=self.name, remedy=f"{remedy}, or raise `drain_timeout`.")
 
-    def begun(self, node: Object) -> ChangeRecord:
+    def record_for(self, node: Object) -> ChangeRecord:
+        """Return the record to write: the node's present one, or a new one."""
         earlier = ChangeRecord.of(node)
         if earlier and earlier.baseline is not None and self.baseline is not None:
             return replace(earlier, baseline={**self.baseline, **earlier.baseline})
         if earlier:
             return replace(earlier, baseline=None)
-        awaited = awaited_daemon_sets(self.api, self.name, self.scheduler.restart_pods)
+        awaited = change_record.awaited_daemon_sets(self.api, self.name, self.scheduler.restart_pods)
         return ChangeRecord(awaited=awaited, baseline=self.baseline)
 
     def require_room(self) -> None:
@@ -114,14 +105,14 @@ class Cordon(Resource[Object, Step]):
             # site.yml has checked already, with the taints that it is about to set or remove.
             if self.outage.baseline is None:
                 taints = NodeMarks.of(node).taints.values
-                require_way_back(self.outage.api, self.outage.name, self.outage.scheduler.restart_pods, taints)
+                change_record.require_way_back(
+                    self.outage.api, self.outage.name, self.outage.scheduler.restart_pods, taints
+                )
         return node
 
     def plan(self, observed: Object, upstream: Sequence[Step]) -> list[Step]:
         # Once an operator has drained the node too, site.yml must no longer put it back.
-        is_taken_over = (
-            self.outage.baseline is None and (ChangeRecord.of(observed) or ChangeRecord()).baseline is not None
-        )
+        is_taken_over = self.outage.baseline is None and change_record.record_of(observed).baseline is not None
         if is_drained(observed) and is_cordoned(observed) and not is_taken_over:
             return []
         summary = "note the drain" if is_cordoned(observed) else "cordon the node"
@@ -129,7 +120,7 @@ class Cordon(Resource[Object, Step]):
 
     def apply(self, step: Step) -> None:
         def cordon(node: Object) -> Object:
-            change = self.outage.begun(node)
+            change = self.outage.record_for(node)
             change = replace(change, cordoned=change.cordoned or not is_cordoned(node))
             return change.patch({DRAINED: "true"}) | {"spec": {"unschedulable": True}}
 
@@ -137,14 +128,14 @@ class Cordon(Resource[Object, Step]):
             was_counted = is_drained(self.observe())
             self.outage.api.update(self.outage.path, cordon)
             if not was_counted:
-                # Another controller takes no turns with this one, and may have cordoned a node meanwhile.
+                # Another controller does not share this one's lock, and may have cordoned a node meanwhile.
                 self.outage.require_room()
 
     def restore(self, observed: Object) -> None:
         earlier = ChangeRecord.of(observed)
 
         def undo(node: Object) -> Object:
-            patch = ending(node)
+            patch = change_record.closing_patch(node)
             return patch | earlier.patch({DRAINED: None}) if earlier else patch
 
         if not is_drained(observed):
@@ -184,7 +175,7 @@ class Evictions(Resource[Sequence[Object], Step]):
         self.outage.wait(evict_all, "Give the budget room or let the work finish")
 
     def restore(self, observed: Sequence[Object]) -> None:
-        """Evicted pods are their controllers' to replace."""
+        """Nothing to do: the evicted pods' controllers replace them."""
 
     def view(self, observed: Sequence[Object], steps: Sequence[Step]) -> Any:
         return [] if steps else list(map(pod_name, observed))
@@ -193,7 +184,7 @@ class Evictions(Resource[Sequence[Object], Step]):
         return {"drained": True}
 
     def _evict(self, pod: Object) -> str:
-        """Return why the pod is still there."""
+        """Ask for its eviction, and return why it is still there."""
         if not is_terminating(pod):
             eviction = {
                 "apiVersion": "policy/v1",
@@ -231,7 +222,9 @@ class Pause(Resource[Components, Step]):
         api, name = self.outage.api, self.outage.name
         labels = labels_of(get_node(api, name))
         present = [key for key in OPERATOR_LABELS if labels.get(key) in ("true", PAUSED)]
-        pods = [pod_name(pod) for pod in pods_on(api, name) if selects(pod, present)] if present else []
+        pods = (
+            [pod_name(pod) for pod in pods_on(api, name) if change_record.is_paused_by(pod, present)] if present else []
+        )
         return Components(tuple(key for key in present if labels[key] == "true"), tuple(pods))
 
     def plan(self, observed: Components, upstream: Sequence[Step]) -> list[Step]:
@@ -240,21 +233,16 @@ class Pause(Resource[Components, Step]):
 
     def apply(self, step: Step) -> None:
         def pause(node: Object) -> Object:
-            change = self.outage.begun(node)
+            change = self.outage.record_for(node)
             running = [key for key in OPERATOR_LABELS if labels_of(node).get(key) == "true"]
-            return replace(change, paused=tuple(sorted({*change.paused, *running}))).patch(
-                dict.fromkeys(running, PAUSED)
-            )
+            change = replace(change, paused=tuple(sorted({*change.paused, *running})))
+            return change.patch(dict.fromkeys(running, PAUSED))
 
         self.outage.api.update(self.outage.path, pause)
         self.outage.wait(lambda: [f"{pod} has not stopped" for pod in self.observe().pods], "Find out what holds it")
 
     def restore(self, observed: Components) -> None:
-        def unpause(node: Object) -> Object | None:
-            paused = [key for key in observed.running if labels_of(node).get(key) == PAUSED]
-            return {"metadata": {"labels": dict.fromkeys(paused, "true")}} if paused else None
-
-        self.outage.api.update(self.outage.path, unpause)
+        self.outage.api.update(self.outage.path, lambda node: change_record.unpause_patch(node, observed.running))
 
     def view(self, observed: Components, steps: Sequence[Step]) -> Any:
         return dict.fromkeys(observed.running, PAUSED if steps else "true")

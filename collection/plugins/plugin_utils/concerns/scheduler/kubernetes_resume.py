@@ -13,7 +13,7 @@ from ....module_utils.core.waiting import wait_for
 from ...kubernetes.client import Api, Object, is_ready, labels_of
 from ...kubernetes.nodes import (
     daemon_set_of,
-    get_daemon_set,
+    daemon_set_path,
     get_node,
     is_terminating,
     node_path,
@@ -21,25 +21,21 @@ from ...kubernetes.nodes import (
     pod_path,
     pods_on,
 )
-from .change_record import PAUSED, ChangeRecord, device_readers, ending, is_cordoned, is_drained
+from . import change_record
+from .change_record import PAUSED, ChangeRecord, is_cordoned, is_drained
 from .declaration import Scheduler
 
 
 def resume(api: Api, scheduler: Scheduler, *, check_mode: bool) -> dict[str, Any]:
-    resumption = Resumption(api, scheduler)
     try:
-        return converge([resumption], Policy(), check_mode=check_mode)
+        return converge([Resumption(api, scheduler)], Policy(), check_mode=check_mode)
     except NotReady as error:
-        # Nothing is taken back: the components may yet come up, and the next run looks again.
+        # Raised anew, without the claim that the earlier state was restored. The next run looks at the pods again.
         raise NotConverged(error.cause, where=scheduler.node_name, remedy=NotReady.advice) from error
 
 
 def unpause(api: Api, node_name: str) -> None:
-    def patch(node: Object) -> Object | None:
-        paused = (ChangeRecord.of(node) or ChangeRecord()).still_paused(node)
-        return {"metadata": {"labels": dict.fromkeys(paused, "true")}} if paused else None
-
-    api.update(node_path(node_name), patch)
+    api.update(node_path(node_name), lambda node: change_record.unpause_patch(node, change_record.still_paused(node)))
 
 
 class NotReady(NotConverged):
@@ -49,7 +45,7 @@ class NotReady(NotConverged):
 @dataclass(frozen=True)
 class Observed:
     node: Object
-    change: ChangeRecord | None
+    # Pods that list the node's devices only when they start.
     readers: Sequence[Object]
 
 
@@ -61,19 +57,18 @@ class Resumption(Resource[Observed, Step]):
 
     def observe(self) -> Observed:
         node = get_node(self.api, self.scheduler.node_name)
-        change = ChangeRecord.of(node)
-        readers = device_readers(self.api, self.scheduler.node_name, self.scheduler.restart_pods) if change else []
-        return Observed(node, change, readers)
+        return Observed(node, self._readers() if ChangeRecord.of(node) else [])
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> list[Step]:
-        if not (observed.change or is_drained(observed.node)):
+        if not (ChangeRecord.of(observed.node) or is_drained(observed.node)):
             return []
-        change = observed.change or ChangeRecord()
-        paused = [key.rpartition(".")[2] for key in change.still_paused(observed.node)]
+        paused = [key.rpartition(".")[2] for key in change_record.still_paused(observed.node)]
         steps = {
             "restart": observed.readers and f"restart {', '.join(map(pod_name, observed.readers))}",
             "unpause": paused and f"unpause {', '.join(paused)}",
-            "resume": "uncordon the node" if change.holds_cordon(observed.node) else "mark the change as finished",
+            "resume": "uncordon the node"
+            if change_record.has_own_cordon(observed.node)
+            else "mark the change as finished",
         }
         return [Step(action, self.scheduler.node_name, str(summary)) for action, summary in steps.items() if summary]
 
@@ -85,22 +80,21 @@ class Resumption(Resource[Observed, Step]):
             unpause(self.api, step.target)
         else:
             self._await_readiness()
-            self.api.update(node_path(step.target), ending)
+            self.api.update(node_path(step.target), change_record.closing_patch)
 
     def restore(self, observed: Observed) -> None:
         """Pausing the components again would help nobody."""
 
     def view(self, observed: Observed, steps: Sequence[Step]) -> Any:
-        change = observed.change or ChangeRecord()
-        lifted = bool(steps) and change.holds_cordon(observed.node)
-        paused = dict.fromkeys(change.still_paused(observed.node), "true" if steps else PAUSED)
+        lifted = bool(steps) and change_record.has_own_cordon(observed.node)
+        paused = dict.fromkeys(change_record.still_paused(observed.node), "true" if steps else PAUSED)
         return {"unschedulable": is_cordoned(observed.node) and not lifted, **paused}
 
     def report(self, observed: Observed, steps: Sequence[Step]) -> dict[str, Any]:
         return {"drained": False}
 
     def warnings(self, observed: Observed) -> list[str]:
-        theirs = is_cordoned(observed.node) and not (observed.change or ChangeRecord()).holds_cordon(observed.node)
+        theirs = is_cordoned(observed.node) and not change_record.has_own_cordon(observed.node)
         found = [f"{self.scheduler.node_name} stays cordoned, because someone else cordoned it"] if theirs else []
         if self._has_unknown_plugin(observed):
             found.append(
@@ -112,9 +106,10 @@ class Resumption(Resource[Observed, Step]):
     def _has_unknown_plugin(self, observed: Observed) -> bool:
         capacity = observed.node.get("status", {}).get("capacity", {})
         offers = any(name.startswith("nvidia.com/") and count != "0" for name, count in capacity.items())
-        if not offers or (observed.change or ChangeRecord()).still_paused(observed.node):
-            return False
-        return not device_readers(self.api, self.scheduler.node_name, self.scheduler.restart_pods)
+        return offers and not change_record.still_paused(observed.node) and not self._readers()
+
+    def _readers(self) -> list[Object]:
+        return change_record.device_readers(self.api, self.scheduler.node_name, self.scheduler.restart_pods)
 
     def _await_readiness(self) -> None:
         unready = wait_for(self._unready, self.scheduler.resume_timeout)
@@ -126,7 +121,7 @@ class Resumption(Resource[Observed, Step]):
         node = get_node(self.api, self.scheduler.node_name)
         pods = pods_on(self.api, self.scheduler.node_name)
         served = {daemon_set_of(pod) for pod in pods if is_ready(pod) and not is_terminating(pod)}
-        missing = [name for name in (ChangeRecord.of(node) or ChangeRecord()).awaited if name not in served]
+        missing = [name for name in change_record.record_of(node).awaited if name not in served]
         unready = [f"DaemonSet {name} has no ready pod on it" for name in missing if self._selects(name, node)]
         # A Node with no condition at all has never had a kubelet to report on it.
         is_down = node.get("status", {}).get("conditions") and not is_ready(node)
@@ -134,7 +129,7 @@ class Resumption(Resource[Observed, Step]):
 
     def _selects(self, daemon_set: str, node: Object) -> bool:
         """The change may have removed the DaemonSet, or relabelled the node out of it."""
-        found = get_daemon_set(self.api, daemon_set)
+        found = self.api.get(daemon_set_path(daemon_set))
         return bool(
             found and found["spec"]["template"]["spec"].get("nodeSelector", {}).items() <= labels_of(node).items()
         )

@@ -10,16 +10,17 @@ from typing import Any
 
 from ....module_utils.core.errors import InvalidInput
 from ...kubernetes.client import Api, Object, labels_of
-from ...kubernetes.nodes import Record, all_nodes, daemon_set_of, get_node, is_terminating, pods_on
-from . import manifests, releases
-from .options import RESOURCE_PREFIX, Declaration
+from ...kubernetes.nodes import UNFINISHED, Annotation, all_nodes, daemon_set_of, get_node, is_terminating, pods_on
+from . import manifests
+from .options import RESOURCE_PREFIX, MluOptions
 from .podspec import PLUGIN_NAME, POOL_LABEL, PodSpec, Settings
 
-# On a DaemonSet or a Node: `replaced` is what farfleet found there. `journal` is present until a change
-# has proved itself, and holds what to go back to.
-RECORD = Record(POOL_LABEL)
+# On a DaemonSet or a Node. `replaced` holds the values that farfleet overwrote. `journal` holds what to roll back to,
+# and is removed once the new pods are ready.
+RECORD = Annotation(POOL_LABEL)
 SHARING_LABEL = "mlu"
 RBAC_PATH = f"/apis/{manifests.RBAC}/v1"
+NOT_OURS = f"!{POOL_LABEL}"
 HAMI_PODS = "app.kubernetes.io/component=hami-scheduler"
 
 
@@ -37,7 +38,7 @@ class DaemonSet:
 
     @property
     def pool(self) -> str | None:
-        """The pool that farfleet made it for; None if it is somebody else's."""
+        """The `pool` of the group that farfleet made it for; None if somebody else made it."""
         return labels_of(self.data).get(POOL_LABEL)
 
     @cached_property
@@ -71,29 +72,29 @@ class DaemonSet:
 
 
 @dataclass(frozen=True)
-class Membership:
-    """A node's two labels, and under `replaced` what its sharing label was before farfleet set it."""
+class GroupLabels:
+    """A node's pool and sharing labels. `replaced` holds the sharing label as it was before farfleet set it."""
 
     pool: str | None
     sharing: str | None
     replaced: Mapping[str, str | None]
 
     @classmethod
-    def of(cls, node: Object) -> Membership:
+    def of(cls, node: Object) -> GroupLabels:
         labels = labels_of(node)
         return cls(labels.get(POOL_LABEL), labels.get(SHARING_LABEL), (RECORD.load(node) or {}).get("replaced", {}))
 
     @classmethod
-    def before_move(cls, node: Object) -> Membership | None:
-        """Return where an interrupted move began."""
+    def before_move(cls, node: Object) -> GroupLabels | None:
+        """Return the labels from before a move to another group, if that move was interrupted."""
         journal = (RECORD.load(node) or {}).get("journal")
         return cls(**journal) if journal else None
 
-    def joined(self, pool: str | None, *, sharing: bool) -> Membership:
+    def joined(self, pool: str | None, *, sharing: bool) -> GroupLabels:
         found = self.replaced.get(SHARING_LABEL, self.sharing)
         if not sharing:
-            return Membership(pool, found, {})
-        return Membership(pool, "on", {} if found == "on" else {SHARING_LABEL: found})
+            return GroupLabels(pool, found, {})
+        return GroupLabels(pool, "on", {} if found == "on" else {SHARING_LABEL: found})
 
     @property
     def labels(self) -> dict[str, str | None]:
@@ -104,11 +105,11 @@ class Membership:
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    # The plugin's, and the declared one whatever it runs, by namespace/name.
+class ClusterState:
+    # By namespace/name: those that run the plugin, and the declared one whatever it runs.
     daemonsets: Mapping[str, DaemonSet]
     nodes: Mapping[str, Object]
-    # By node. Those of the DaemonSets, and in a full snapshot all others too.
+    # By node: the DaemonSets' pods or, after a full read, all pods.
     pods: Mapping[str, list[Object]]
     # The service accounts, roles and bindings that farfleet made, by path.
     access: Mapping[str, Object]
@@ -118,33 +119,30 @@ class Snapshot:
     hami_pods: tuple[Object, ...]
 
     @classmethod
-    def take(cls, api: Api, declared: Declaration, *, full: bool, node: str | None = None) -> Snapshot:
-        """With `node`, and not `full`, read only that node and its pods."""
-        if api.get(f"/api/v1/namespaces/{declared.namespace}") is None:
+    def read(cls, api: Api, declared: MluOptions, *, node: str | None = None, all_pods: bool = False) -> ClusterState:
+        """With `node`, read only that node and its pods."""
+        namespace = f"/api/v1/namespaces/{declared.namespace}"
+        if api.get(namespace) is None:
             cause = f"the cluster at {api.server} has no such namespace"
             raise InvalidInput(cause, where=declared.namespace, remedy="Create it, or correct `namespace`.")
         daemonsets = {each.key: each for each in list_daemonsets(api) if each.is_plugin or each.key == declared.key}
-        nodes = {node: get_node(api, node)} if node and not full else all_nodes(api)
-        if full:
-            pods = api.items("/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
+        nodes = {node: get_node(api, node)} if node else all_nodes(api)
+        if all_pods:
+            pods = api.items("/api/v1/pods", fieldSelector=UNFINISHED)
         else:
             pods = pods_on(api, node) if node else [pod for each in daemonsets.values() for pod in each.list_pods(api)]
         by_node: dict[str, list[Object]] = {}
         for pod in pods:
             by_node.setdefault(node_of(pod), []).append(pod)
-        kinds = {"ServiceAccount": "v1", **dict.fromkeys(("ClusterRole", "ClusterRoleBinding"), f"{manifests.RBAC}/v1")}
-        made = [each for kind, group in kinds.items() for each in _typed(api, group, kind, labelSelector=POOL_LABEL)]
-        uses_api = declared.present and declared.mode in releases.API_MODES
-        path = f"/api/v1/namespaces/{declared.namespace}/serviceaccounts"
-        accounts = api.items(path, labelSelector=f"!{POOL_LABEL}") if uses_api else []
+        accounts = api.items(f"{namespace}/serviceaccounts", labelSelector=NOT_OURS) if declared.uses_api else []
         uses_hami = declared.shares_dynamically and declared.hami
         return cls(
             daemonsets,
             nodes,
             by_node,
-            {manifests.path_of(each): each for each in made},
+            _own_access(api),
             frozenset(account["metadata"]["name"] for account in accounts),
-            _entitled(api, declared.namespace) if uses_api else frozenset(),
+            _entitled(api, declared.namespace) if declared.uses_api else frozenset(),
             tuple(api.items("/api/v1/pods", labelSelector=HAMI_PODS) if uses_hami else ()),
         )
 
@@ -161,24 +159,22 @@ class Snapshot:
         pod = self.plugin_pod(node)
         return PodSpec(pod["spec"]) if pod else next((each.spec for each in self.selecting(node)), None)
 
-    def holders(self, node: str) -> list[Object]:
+    def mlu_pods(self, node: str) -> list[Object]:
         return [pod for pod in self.pods.get(node, ()) if _holds_mlus(pod)]
 
     def access_of(self, key: str) -> dict[str, Object]:
         namespace, name = key.split("/")
+        grant = manifests.grant_name(namespace, name)
         return {
             path: each
             for path, each in self.access.items()
             if labels_of(each)[POOL_LABEL] == name
-            and (
-                each["metadata"].get("namespace") == namespace
-                or each["metadata"]["name"] == manifests.grant_name(namespace, name)
-            )
+            and (each["metadata"].get("namespace") == namespace or each["metadata"]["name"] == grant)
         }
 
 
 def list_daemonsets(api: Api) -> list[DaemonSet]:
-    return list(map(DaemonSet, _typed(api, "apps/v1", "DaemonSet")))
+    return list(map(DaemonSet, _list_all(api, "apps/v1", "DaemonSet")))
 
 
 def node_of(pod: Object) -> str:
@@ -200,14 +196,20 @@ def _holds_mlus(pod: Object) -> bool:
     return any(name.startswith(RESOURCE_PREFIX) and amount != "0" for each in limits for name, amount in each.items())
 
 
-def _typed(api: Api, version: str, kind: str, **query: str) -> list[Object]:
-    """List across namespaces. Listed items do not say what they are."""
+def _list_all(api: Api, version: str, kind: str, **query: str) -> list[Object]:
+    """List across namespaces, adding the `apiVersion` and `kind` that the API leaves out of listed items."""
     path = f"/{'apis' if '/' in version else 'api'}/{version}/{kind.lower()}s"
     return [{"apiVersion": version, "kind": kind, **each} for each in api.items(path, **query)]
 
 
+def _own_access(api: Api) -> dict[str, Object]:
+    kinds = {"ServiceAccount": "v1", **dict.fromkeys(("ClusterRole", "ClusterRoleBinding"), f"{manifests.RBAC}/v1")}
+    made = (each for kind, version in kinds.items() for each in _list_all(api, version, kind, labelSelector=POOL_LABEL))
+    return {manifests.path_of(each): each for each in made}
+
+
 def _entitled(api: Api, namespace: str) -> frozenset[str]:
-    roles = api.items(f"{RBAC_PATH}/clusterroles", labelSelector=f"!{POOL_LABEL}")
+    roles = api.items(f"{RBAC_PATH}/clusterroles", labelSelector=NOT_OURS)
     sufficient = {role["metadata"]["name"] for role in roles if _suffices(role.get("rules") or [])}
     return frozenset(
         subject["name"]
@@ -219,13 +221,10 @@ def _entitled(api: Api, namespace: str) -> frozenset[str]:
 
 
 def _suffices(rules: list[Object]) -> bool:
-    return all(
-        any(
-            "resourceNames" not in rule
-            and all(
-                {word, "*"} & set(rule.get(field, ())) for field, word in zip(manifests.API_RULE, right, strict=True)
-            )
-            for rule in rules
-        )
-        for right in product(*manifests.API_RULE.values())
-    )
+    """Whether a role's rules give every right that the plugin needs."""
+
+    def gives(rule: Object, right: tuple[str, ...]) -> bool:
+        wanted = zip(manifests.API_RULE, right, strict=True)
+        return "resourceNames" not in rule and all({word, "*"} & set(rule.get(field, ())) for field, word in wanted)
+
+    return all(any(gives(rule, right) for rule in rules) for right in product(*manifests.API_RULE.values()))

@@ -1,4 +1,4 @@
-"""Changes a DaemonSet or a node's pool and waits for the pods. Each write leaves a journal for the next run."""
+"""Changes a DaemonSet or a node's group, and waits for the pods. Each write leaves a journal for the next run."""
 
 from __future__ import annotations
 
@@ -9,17 +9,26 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ....module_utils.core.errors import FarfleetError
+from ....module_utils.core.waiting import POLL_SECONDS
 from ...kubernetes.client import Api, Object, is_ready, labels_of
-from ...kubernetes.nodes import daemon_set_of, get_node, is_terminating, node_path, pod_name, pod_path, pods_on
+from ...kubernetes.nodes import (
+    daemon_set_of,
+    daemon_set_path,
+    get_node,
+    is_terminating,
+    node_path,
+    pod_name,
+    pod_path,
+    pods_on,
+)
+from .cluster_state import RECORD, DaemonSet, GroupLabels, list_daemonsets, node_of
 from .podspec import FENCE, Settings
-from .snapshot import RECORD, DaemonSet, Membership, list_daemonsets, node_of
 
 REVISION_LABEL = "controller-revision-hash"
 ON_DELETE = {"type": "OnDelete"}
-# No DaemonSet selects a node with this pool, fenced or farfleet's.
-BETWEEN_POOLS = ""
+# With this as its pool label, a node is selected by no DaemonSet, whether fenced or farfleet's own.
+BETWEEN_GROUPS = ""
 NAMED_OBSTACLES = 5
-POLL_SECONDS = 0.5
 
 # How much is left to do, and what is in the way.
 Progress = tuple[float, Sequence[str]]
@@ -30,13 +39,13 @@ class RolloutFailed(FarfleetError):
 
 
 @dataclass(frozen=True)
-class Rollouts:
+class Updater:
     api: Api
     timeout: float
 
     def roll(self, key: str, changes: Settings, replaced: Settings | None, only: Sequence[str] | None) -> None:
-        """With `only`, replace just those nodes' pods and leave it paused. No `replaced` keeps the record's."""
-        path = _path(key)
+        """With `only`, replace just those nodes' pods and leave it paused. For `replaced`, see DaemonSetStep."""
+        path = daemon_set_path(key)
         self.api.update(path, lambda data: _begin(DaemonSet(data), changes, replaced, pause=only is not None))
         self.wait(key, only)
         if only is None:
@@ -46,16 +55,14 @@ class Rollouts:
         expected = set(only or ())
         self._until_done(f"DaemonSet {key}", lambda: self._advance(key, only, expected))
 
-    def move(self, name: str, wanted: Membership) -> None:
+    def move(self, name: str, wanted: GroupLabels) -> None:
         """Let the old pod go before the new one starts: they share a socket, which the old one deletes."""
         node = get_node(self.api, name)
-        journal = asdict(Membership.before_move(node) or Membership.of(node))
+        present = GroupLabels.of(node)
+        journal = asdict(GroupLabels.before_move(node) or present)
         daemonsets = {each.key: each for each in list_daemonsets(self.api) if each.is_plugin}
         later = {key for key, each in daemonsets.items() if each.spec.selects(name, wanted.labels_on(node))}
-        if Membership.of(node).pool != wanted.pool:
-            self.label(name, replace(Membership.of(node), pool=BETWEEN_POOLS), journal)
-        else:
-            self.label(name, wanted, journal)
+        self.label(name, wanted if present.pool == wanted.pool else replace(present, pool=BETWEEN_GROUPS), journal)
 
         def leaving() -> Progress:
             pods = [pod for pod in pods_on(self.api, name) if daemon_set_of(pod) in daemonsets.keys() - later]
@@ -71,12 +78,12 @@ class Rollouts:
         self._until_done(f"Node {name}", arriving)
         self.label(name, wanted)
 
-    def label(self, name: str, membership: Membership, journal: Object | None = None) -> None:
-        metadata = _record(dict(membership.replaced), journal)["metadata"]
-        self.api.patch(node_path(name), {"metadata": {**metadata, "labels": membership.labels}})
+    def label(self, name: str, wanted: GroupLabels, journal: Object | None = None) -> None:
+        metadata = _record(dict(wanted.replaced), journal)["metadata"]
+        self.api.patch(node_path(name), {"metadata": {**metadata, "labels": wanted.labels}})
 
     def _advance(self, key: str, only: Sequence[str] | None, expected: set[str]) -> Progress:
-        daemonset = DaemonSet(self.api.request("GET", _path(key)))
+        daemonset = DaemonSet(self.api.request("GET", daemon_set_path(key)))
         status = daemonset.data["status"]
         if status.get("observedGeneration", 0) < daemonset.data["metadata"]["generation"]:
             return math.inf, ["the DaemonSet controller has not seen the change"]
@@ -95,7 +102,7 @@ class Rollouts:
         latest = labels_of(max(own, key=lambda each: each["revision"]))[REVISION_LABEL]
         outdated = [pod for pod in pods if labels_of(pod).get(REVISION_LABEL) != latest and not is_terminating(pod)]
         obstacles = _unready(pods, (expected | set(map(node_of, pods))) - set(map(node_of, outdated)))
-        # A pod that does not work goes at once; one that does, only while all the replaced ones work.
+        # Delete unready pods at once. Delete ready ones singly, and only while every new pod is ready.
         due = [pod for pod in outdated if not is_ready(pod)] or ([] if obstacles else outdated[:1])
         for pod in due:
             expected.add(node_of(pod))
@@ -119,23 +126,18 @@ class Rollouts:
             time.sleep(POLL_SECONDS)
 
 
-def _path(key: str) -> str:
-    return "/apis/apps/v1/namespaces/{}/daemonsets/{}".format(*key.split("/"))
-
-
 def _begin(daemonset: DaemonSet, changes: Settings, replaced: Settings | None, *, pause: bool) -> Object:
     before, journal = daemonset.data["spec"], daemonset.journal
     strategy = journal.pop("strategy", before["updateStrategy"])
-    # The fence guards other pools, so a rollback of this one's mode must not lift it.
+    # The fence guards other groups, so a rollback of this one's mode must not lift it.
     earlier = {key: daemonset.spec.get(key) for key in changes if key != FENCE} | journal.get("earlier", {})
-    journal = {"replaced": daemonset.replaced, **journal, "earlier": earlier} | (
-        {"strategy": strategy} if pause else {}
-    )
+    journal = {"replaced": daemonset.replaced, **journal, "earlier": earlier}
+    if pause:
+        journal["strategy"] = strategy
     template = before["template"] | {"spec": daemonset.spec.changed(changes).data}
     after = before | {"template": template, "updateStrategy": ON_DELETE if pause else strategy}
-    return _record(daemonset.replaced if replaced is None else replaced, journal) | {
-        "spec": _merge_patch(before, after)
-    }
+    record = _record(daemonset.replaced if replaced is None else replaced, journal)
+    return record | {"spec": _merge_patch(before, after)}
 
 
 def _record(replaced: Settings, journal: Object | None) -> Object:
