@@ -104,10 +104,8 @@ class Cordon(Resource[Object, Step]):
             self.outage.require_room()
             # site.yml has checked already, with the taints that it is about to set or remove.
             if self.outage.baseline is None:
-                taints = NodeMarks.of(node).taints.values
-                change_record.require_way_back(
-                    self.outage.api, self.outage.name, self.outage.scheduler.restart_pods, taints
-                )
+                taints, selectors = NodeMarks.of(node).taints.values, self.outage.scheduler.restart_pods
+                change_record.require_way_back(self.outage.api, self.outage.name, selectors, taints)
         return node
 
     def plan(self, observed: Object, upstream: Sequence[Step]) -> list[Step]:
@@ -207,6 +205,7 @@ class Evictions(Resource[Sequence[Object], Step]):
 
 @dataclass(frozen=True)
 class Components:
+    # The labels of those that are not paused, and the pods that pausing must stop.
     running: tuple[str, ...]
     pods: tuple[str, ...]
 
@@ -222,10 +221,8 @@ class Pause(Resource[Components, Step]):
         api, name = self.outage.api, self.outage.name
         labels = labels_of(get_node(api, name))
         present = [key for key in OPERATOR_LABELS if labels.get(key) in ("true", PAUSED)]
-        pods = (
-            [pod_name(pod) for pod in pods_on(api, name) if change_record.is_paused_by(pod, present)] if present else []
-        )
-        return Components(tuple(key for key in present if labels[key] == "true"), tuple(pods))
+        pods = [pod for pod in pods_on(api, name) if change_record.is_paused_by(pod, present)] if present else []
+        return Components(tuple(key for key in present if labels[key] == "true"), tuple(map(pod_name, pods)))
 
     def plan(self, observed: Components, upstream: Sequence[Step]) -> list[Step]:
         names = [key.rpartition(".")[2] for key in observed.running] or observed.pods

@@ -63,12 +63,11 @@ class Resumption(Resource[Observed, Step]):
         if not (ChangeRecord.of(observed.node) or is_drained(observed.node)):
             return []
         paused = [key.rpartition(".")[2] for key in change_record.still_paused(observed.node)]
+        uncordons = change_record.has_own_cordon(observed.node)
         steps = {
             "restart": observed.readers and f"restart {', '.join(map(pod_name, observed.readers))}",
             "unpause": paused and f"unpause {', '.join(paused)}",
-            "resume": "uncordon the node"
-            if change_record.has_own_cordon(observed.node)
-            else "mark the change as finished",
+            "resume": "uncordon the node" if uncordons else "mark the change as finished",
         }
         return [Step(action, self.scheduler.node_name, str(summary)) for action, summary in steps.items() if summary]
 
