@@ -8,11 +8,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ansible_collections.farfleet.node.plugins.module_utils import agent
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import Makespans, Plan
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import Makespans, Place, Plan
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import processes, service
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.batch import Batch, batches
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.progress import Place
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.specs import Spec
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.specs import TaskSpec
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
 from ansible_collections.farfleet.node.plugins.module_utils.core.request import Request
 from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
@@ -30,7 +29,7 @@ def eventually(condition, timeout=120):
 
 
 def is_running(pid):
-    return processes.Process.of(int(pid), "").is_alive("")
+    return processes.ProcessId.of(int(pid), "").is_alive("")
 
 
 def kill_batches(node):
@@ -93,7 +92,7 @@ class NodeBatch:
         return json.loads(json.dumps(agent.handle(Request(name, options, Policy.parse(policy)), check_mode=check_mode)))
 
     def hand_over(self, layout, tasks=None, *, start=False, earlier=None, check_mode=False, policy=None, **options):
-        """`tasks` has Spec fields by name; one with no command traces itself."""
+        """`tasks` has TaskSpec fields by name; one with no command traces itself."""
         by_gpu = layout if isinstance(layout, dict) else {0: layout}
         names = [*(earlier or ()), *(name for each in by_gpu.values() for _, names in each for name in names)]
         specs = {name: {"command": self.trace.command(name), **(tasks or {}).get(name, {})} for name in names}
@@ -105,7 +104,7 @@ class NodeBatch:
             "hosts": {"node": {"basis": "", "hardware": "", "work": "", "earlier": places}},
             "gpus": [self._gpu(index, instances) for index, instances in by_gpu.items()],
         }
-        options |= {"share": share, "tasks": {name: asdict(Spec(**fields)) for name, fields in specs.items()}}
+        options |= {"share": share, "tasks": {name: asdict(TaskSpec(**fields)) for name, fields in specs.items()}}
         return self.ask("reconcile", {**options, "start": start}, check_mode, **policy or {})
 
     def run(self, layout=None, tasks=None, **options):

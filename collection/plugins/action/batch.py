@@ -1,10 +1,10 @@
 """Follows, resumes, cancels or retries a node's batches."""
 
+from ..module_utils.concerns.reconcile.runner.report import reports_in
 from ..module_utils.core.request import Request
 from ..module_utils.core.steps import Policy
 from ..plugin_utils.actions import batches
 from ..plugin_utils.actions.base import FarfleetAction, Result
-from ..plugin_utils.ansible_adapter.action import warn
 from ..plugin_utils.ansible_adapter.conversion import converted
 from ..plugin_utils.inputs import schemas
 from ..plugin_utils.inputs.documents import Document
@@ -17,8 +17,6 @@ class ActionModule(FarfleetAction):
         if options.get("action") != "wait":
             return self.ask_node(Request("batch", options, Policy.parse(options)))
         result = batches.wait(self, options.get("name"), Policy.parse(options))
-        for batch in result.get("batches", ()):
-            for problem in batch["problems"]:
-                warn(f"{self.host_name}: {problem}")
-            result |= batches.verdict(batch)
+        for batch in reports_in(result):
+            result |= batches.failure_of(batch)
         return result

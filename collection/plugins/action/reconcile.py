@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..module_utils.concerns.reconcile.plans.share import Share
+from ..module_utils.concerns.reconcile.runner.report import FINISHED, reports_in
 from ..module_utils.concerns.reconcile.runner.specs import profiling_name
 from ..module_utils.core.errors import FarfleetError, InvalidInput
 from ..module_utils.core.request import Request
@@ -16,53 +17,57 @@ from ..plugin_utils.actions import batches, forks, pools
 from ..plugin_utils.actions.base import ConcernAction, Result
 from ..plugin_utils.actions.reboot import resume_after_reboot
 from ..plugin_utils.ansible_adapter import peers
-from ..plugin_utils.ansible_adapter.action import warn
 from ..plugin_utils.concerns.declarations import options_for_node
 from ..plugin_utils.concerns.reconcile.declaration import is_absent, waits
 from ..plugin_utils.concerns.reconcile.measured import ProfilingJob, Unprofiled
 from ..plugin_utils.concerns.reconcile.members import MemberSurvey
 from ..plugin_utils.concerns.reconcile.pools import Pool, form_pools
-from ..plugin_utils.concerns.reconcile.report import describe_batch, describe_share
+from ..plugin_utils.concerns.reconcile.report import batch_in, describe_batch, describe_share
 from ..plugin_utils.concerns.reconcile.workload import digest
 from ..plugin_utils.inputs.schemas import require_none
 
 
+class Question(NamedTuple):
+    """What one host asks of the others: to start their batches, to profile or, with neither, to be observed."""
+
+    # The asking task's id, and the hosts of its play.
+    start: tuple[str, Sequence[str]] | None = None
+    # ProfilingJobs by host.
+    profile: Mapping[str, Sequence[Sequence[Any]]] | None = None
+
+
 class ActionModule(ConcernAction):
     concern = "reconcile"
-    origin_task: str
-    origin_hosts: Sequence[str]
 
     def act(self) -> Result:
         self.declaration = self.options()
-        share, question = self.declaration.pop("share", None), peers.question(self)
+        share, asked = self.declaration.pop("share", None), peers.question(self)
+        question = Question(**asked or {})
         # A peer that is asked to start works for the task and the play of the host that asked.
-        self.origin_task, self.origin_hosts = (question or {}).get("start") or (
-            self.task_id,
-            self.hosts_in("ansible_play_hosts_all"),
-        )
-        if question is not None:
+        self.origin_task, self.origin_hosts = question.start or (self.task_id, self.hosts_in("ansible_play_hosts_all"))
+        if asked is not None:
             return peers.reply(self, self._answer(question))
         if share:
             # site.yml starts batches in a later play, once every concern has converged.
             return self._converge(Share.from_json(share), start=False)
         policy = self.request(self.declaration).policy
-        if not waits(self.declaration, self.context(self.concern)) or self.check_mode:
-            return self._concluded(self._start())
-        result = self._start_together()
-        if result.get("failed") or result["batch"]["state"] == "finished":
-            return self._concluded(result)
-        ended = batches.wait(self, result["workload"], policy)
+        will_wait = waits(self.declaration, self.context(self.concern)) and not self.check_mode
+        result = self._start_together() if will_wait else self._start()
+        batch = batch_in(result)
+        if not will_wait or result.get("failed") or not batch or batch.state == FINISHED:
+            return result | batches.failure_of(batch)
+        ended = batches.wait(self, batch.workload, policy)
         if ended.get("failed"):
             return {**result, **ended, "changed": result["changed"]}
-        return self._concluded({**result, "changed": result["changed"] or ended["changed"]}, *ended["batches"])
+        for batch in reports_in(ended):
+            result |= describe_batch(batch, self.host_name)
+        return result | {"changed": result["changed"] or ended["changed"]} | batches.failure_of(batch)
 
-    def _answer(self, question: Mapping[str, Any]) -> Result:
+    def _answer(self, question: Question) -> Result:
         try:
-            if "start" in question:
-                return self._start()
-            if "profile" in question:
-                return self._profile([ProfilingJob(*job) for job in question["profile"][self.host_name]])
-            return self._observe()
+            if question.profile:
+                return self._profile([ProfilingJob(*job) for job in question.profile[self.host_name]])
+            return self._start() if question.start else self._observe()
         except FarfleetError as error:
             return error.as_result()
 
@@ -72,7 +77,8 @@ class ActionModule(ConcernAction):
         if len(hosts) <= self.hosts_at_once or self.run_once:
             return self._start()
         key = digest([self.task_id, hosts, self.loop_variables()])
-        results = forks.once(key, lambda: peers.ask(self, hosts, {"start": [self.origin_task, self.origin_hosts]}))
+        question = Question(start=(self.origin_task, self.origin_hosts))
+        results = forks.once(key, lambda: peers.ask(self, hosts, question._asdict()))
         return dict(results.get(self.host_name) or self._start())
 
     def _start(self) -> Result:
@@ -93,13 +99,6 @@ class ActionModule(ConcernAction):
         result = resume_after_reboot(self, lambda: self.ask_node(request))
         return result | describe_share(share, result) if share and not result.get("failed") else result
 
-    def _concluded(self, result: Result, batch: Mapping[str, Any] | None = None) -> Result:
-        if batch:
-            result = result | describe_batch(batch, self.host_name)
-            for problem in batch["problems"]:
-                warn(f"{self.host_name}: {problem}")
-        return result | batches.verdict({**result["batch"], "tasks": result["tasks"]}) if "batch" in result else result
-
     def _planned(self) -> Result:
         """Return the pool's shares, or the result that ends the task. The first of its hosts plans for all."""
         terms = pools.terms_of(self, self.declaration)
@@ -113,10 +112,8 @@ class ActionModule(ConcernAction):
     def _plan(self, pool: Pool, profiled_by: Sequence[str] = ()) -> Result:
         """A failure is returned too, so that the pool's other hosts need not find it again."""
         in_play = set(self.origin_hosts) - {self.host_name}
-        observed = {
-            self.host_name: self._answer({}),
-            **peers.ask(self, [host for host in pool.hosts if host in in_play]),
-        }
+        others = [host for host in pool.hosts if host in in_play]
+        observed = {self.host_name: self._answer(Question()), **peers.ask(self, others)}
         if failure := _first_failure(observed, pool):
             return failure
         members = list(map(MemberSurvey.from_json, observed.values()))
@@ -124,12 +121,13 @@ class ActionModule(ConcernAction):
             self._require_agreement(replace(pool, terms=tuple(member.terms for member in members)))
             workload = replace(pools.load_workload(self, self.declaration), has_profiled=bool(profiled_by))
             decision, files = pools.plan_pool(self, self.declaration, workload, pool.hosts, members)
-        except Unprofiled as lacking:
+        except Unprofiled as unprofiled:
             if self.check_mode:
-                return {"changed": True, "steps": [lacking.step.to_json()]}
-            results = peers.ask(self, sorted(lacking.jobs.keys() - {self.host_name}), {"profile": lacking.jobs})
-            results[self.host_name] = self._profile(lacking.jobs.get(self.host_name, []))
-            return _first_failure(results, pool) or self._plan(pool, list(lacking.jobs))
+                return {"changed": True, "steps": [unprofiled.step.to_json()]}
+            others = sorted(unprofiled.jobs.keys() - {self.host_name})
+            results = peers.ask(self, others, Question(profile=unprofiled.jobs)._asdict())
+            results[self.host_name] = self._profile(unprofiled.jobs.get(self.host_name, []))
+            return _first_failure(results, pool) or self._plan(pool, list(unprofiled.jobs))
         except FarfleetError as error:
             return error.as_result()
         pools.store_plans(self, files)
@@ -137,7 +135,7 @@ class ActionModule(ConcernAction):
         return {"shares": shares, "changed_by": [*profiled_by, *([self.host_name] if files else [])]}
 
     def _require_agreement(self, pool: Pool) -> None:
-        """A host that skips this task is no bystander: like one that `--limit` leaves out, it keeps its share."""
+        """A host of the pool may skip this task. Like one that `--limit` leaves out, it keeps its share."""
         with forks.turn(f"{self.origin_task}-plan-files") as plan_files:
             require_none([fault.as_error() for fault in pool.faults((), plan_files)])
 
@@ -147,10 +145,10 @@ class ActionModule(ConcernAction):
             options = {**request.options, **pools.task_options(self, workload, job.profiles), **job._asdict()}
             result = self.ask_node(Request("batch", {**options, "action": "profile"}, request.policy))
             if not result.get("failed"):
-                result = batches.wait(self, profiling_name(workload.name), request.policy)
+                result = batches.wait(self, profiling_name(workload.name), request.policy, warns=False)
             if result.get("failed"):
                 return result
-            if any(batch["counts"]["cancelled"] for batch in result["batches"]):
+            if any(batch.counts["cancelled"] for batch in reports_in(result)):
                 remedy = "What it measured is cached for the next run. No task was handed over."
                 where = f"workload {workload.name}"
                 return FarfleetError("profiling was cancelled", where=where, remedy=remedy).as_result()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..module_utils.concerns.reconcile.runner.report import FINISHED
 from ..module_utils.core.outcome import Preview
 from ..module_utils.core.steps import OptIn
 from ..plugin_utils.actions.base import Result
 from ..plugin_utils.actions.surveying import SurveyingAction
 from ..plugin_utils.ansible_adapter.action import warn
 from ..plugin_utils.concerns.reconcile.declaration import waits
-from ..plugin_utils.concerns.reconcile.report import describe_share
+from ..plugin_utils.concerns.reconcile.report import batch_in, describe_share
 from ..plugin_utils.rollout.planned_pools import PoolNews
 from ..plugin_utils.rollout.purpose import Purpose
 from ..plugin_utils.rollout.survey import BatchWork, Survey
@@ -36,10 +37,8 @@ class ActionModule(SurveyingAction):
 
     def _completed(self, survey: Survey, news: PoolNews) -> Survey:
         survey = self.survey(news.share) if news.share else survey
-        share, preview = (
-            news.share or (survey.member.latest_share if survey.member else None),
-            survey.preview("reconcile"),
-        )
+        share = news.share or (survey.member.latest_share if survey.member else None)
+        preview = survey.preview("reconcile")
         if news.profiling:
             # The plan is made after profiling, in the last play.
             share, preview = None, Preview((news.profiling,))
@@ -56,9 +55,9 @@ class ActionModule(SurveyingAction):
 
     def _batch_work(self, preview: Preview, *, profiles: bool) -> BatchWork | None:
         """A batch that ended with failed tasks is waited for too, so that it goes on failing the run."""
-        batch = preview.values.get("batch")
-        has_ended = batch is not None and batch["state"] == "finished"
-        if not profiles and (not batch or (has_ended and not batch["counts"]["failed"] + batch["counts"]["cancelled"])):
+        batch = batch_in(preview.values)
+        has_ended = batch is not None and batch.state == FINISHED
+        if not profiles and (not batch or (has_ended and not batch.unsuccessful)):
             return None
         declaration, context = self.variable("farfleet_reconcile"), self.context("reconcile")
         # The last play drains no node.

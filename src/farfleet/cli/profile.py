@@ -12,13 +12,14 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Task
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import require_none
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.profiling import sizes_to_try
 
 from ..drawing.labels import some
 from ..running.narration import Narrator
 from ..running.session import Session
-from ..running.taskfile import read_task_file
+from ..running.taskfile import TaskFile, read_task_file
 from ..running.writeback import Times, write_times
 from . import _batches
 
@@ -46,39 +47,51 @@ def command(
 
     This runs every task once on every size. Results are cached by the task's content and the GPU's model.
     """
+    target = taskfile if write else out
     if (write and out) or ((write or out) and not taskfile):
         raise click.UsageError("Give TASKFILE, and either --write or --out.")
     session = Session(gpu, Narrator(to_stderr=True), no_mig=no_mig, allow=allow, step=step)
     source = read_task_file(taskfile, session.login) if taskfile else None
     tasks, specs = (source.tasks, source.specs) if source else ((), {})
-    if source and not source.is_manifest and (write or (out and out.resolve() == source.path.resolve())):
+    if source and not source.is_manifest and target and target.resolve() == source.path.resolve():
         raise InvalidInput("this format has no place for times", where=str(taskfile), remedy="Use --out FILE.yml.")
-    if session.is_whole and not source:
+    _require_work(session, tasks)
+    with session.holding_gpu():
+        session.profile(tasks, specs, again=again, every_size=True)
+    times = _times(session, source) if source else {}
+    _print(session, times, as_json=as_json)
+    if source and target:
+        write_times(source, session.model.key, times, target)
+    if broken := [name for name, sizes in times.items() if not any(sizes.values())]:
+        raise FarfleetError(f"no size was usable for {some(broken, 10)}", remedy="See the logs named above.")
+
+
+def _require_work(session: Session, tasks: Sequence[Task]) -> None:
+    if session.is_whole and not tasks:
         raise click.UsageError("A whole card has no instances to time, so give TASKFILE.")
     require_none(
         InvalidInput(f"task {task.name!r} needs more memory than {session.gpu} has", where=task.where())
         for task in tasks
         if not sizes_to_try(task, session.model)
     )
-    with session.holding_gpu():
-        session.profile(tasks, specs, again=again, every_size=True)
-    cached, delays = session.measured(tasks, specs), {} if session.is_whole else session.delays()
-    times = {
-        task.name: {size: cached[task.name].get(name) for name, size in sizes_to_try(task, session.model).items()}
-        for task in tasks
-    }
+
+
+def _times(session: Session, source: TaskFile) -> Times:
+    cached = session.measured(source.tasks, source.specs)
+    sizes = {task.name: sizes_to_try(task, session.model) for task in source.tasks}
+    return {name: {size: cached[name].get(profile) for profile, size in sizes[name].items()} for name in sizes}
+
+
+def _print(session: Session, times: Times, *, as_json: bool) -> None:
+    delays = {} if session.is_whole else session.delays()
     if as_json:
         instances = {name: {"create": create, "destroy": destroy} for name, (create, destroy) in delays.items()}
         click.echo(json.dumps({"version": 1, "model": session.model.key, "instances": instances, "tasks": times}))
     else:
-        _show(delays, times)
-    if source and (write or out):
-        write_times(source, session.model.key, times, out or source.path)
-    if broken := [name for name, sizes in times.items() if not any(sizes.values())]:
-        raise FarfleetError(f"no size was usable for {some(broken, 10)}", remedy="See the logs named above.")
+        _print_tables(delays, times)
 
 
-def _show(delays: Mapping[str, Sequence[float]], times: Times) -> None:
+def _print_tables(delays: Mapping[str, Sequence[float]], times: Times) -> None:
     def table(first: str, *rest: str) -> Table:
         return Table(Column(first, overflow="fold"), *(Column(each, justify="right") for each in rest), box=None)
 

@@ -15,21 +15,21 @@ from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.p
     PlannedInstance,
     Run,
 )
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import report
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.model import WHOLE
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Task
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import require_none
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import OFFLINE
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Options
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.profiling import measured_times
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import misfits, resolve_sizes, times_on
 
+from ..drawing.batches import batch_report, write_chart
 from ..drawing.gantt import chart_format
 from ..drawing.labels import counted, seconds
 from ..drawing.progress import planning_progress
 from ..drawing.report import plan_report
 from ..drawing.tree import instance_tree
-from ..running import views
 from ..running.narration import Narrator
 from ..running.session import Session
 from ..running.taskfile import TaskFile, read_task_file
@@ -53,18 +53,18 @@ def command(gpu: str, taskfile: Path, no_mig: bool, allow: tuple[str, ...], step
     session = Session(gpu, Narrator(), no_mig=no_mig, allow=allow, step=step)
     source = read_task_file(taskfile, session.login)
     if not session.is_whole:
-        require_none(misfits([_assumed(task) for task in source.tasks], [session.pool_gpu()]))
+        require_none(misfits(list(map(_with_placeholder_time, source.tasks)), [session.pool_gpu()]))
     with session.holding_gpu():
         tasks = _timed(session, source)
         if not tasks:
             raise FarfleetError("no task ran on any size", where=str(taskfile), remedy="See their logs.")
         planned = _in_turn(session, tasks) if session.is_whole else _plan(session, tasks)
-        session.run(planned.to_json(), {task.name: source.specs[task.name] for task in tasks})
-    batch = report.describe(session.batch, charts=True)
-    Console().print(views.batch_report(batch))
+        session.run(planned, {task.name: source.specs[task.name] for task in tasks})
+    batch = session.batch.report(charts=True)
+    Console().print(batch_report(batch))
     if gantt:
-        views.write_chart([batch], gantt)
-    if unsuccessful := len(source.tasks) - batch["counts"]["done"]:
+        write_chart([batch], gantt)
+    if unsuccessful := len(source.tasks) - batch.counts["done"]:
         raise FarfleetError(f"{unsuccessful} of {counted(len(source.tasks), 'task')} did not succeed")
 
 
@@ -72,8 +72,8 @@ def _is_timed(task: Task) -> bool:
     return any(task.seconds.values())
 
 
-def _assumed(task: Task) -> Task:
-    """Lets a task that is too large for the GPU be refused before anything is profiled."""
+def _with_placeholder_time(task: Task) -> Task:
+    """With any time, a task that is too large for the GPU can be refused before anything is profiled."""
     return task if _is_timed(task) else replace(task, seconds={"": {WHOLE: 1.0}})
 
 
@@ -84,10 +84,12 @@ def _timed(session: Session, source: TaskFile) -> list[Task]:
     is_resuming = session.resumes(source.tasks)
     if not session.is_whole and not is_resuming:
         session.profile(untimed, source.specs)
-    times, tasks = session.times(untimed, source.specs), []
+    cached, tasks = session.measured(untimed, source.specs), []
     for task in source.tasks:
-        if _is_timed(task) or times[task.name] or session.is_whole:
-            tasks.append(task if _is_timed(task) else replace(task, seconds={session.model.key: times[task.name]}))
+        if _is_timed(task):
+            tasks.append(task)
+        elif (times := measured_times(task, session.model, cached[task.name])) or session.is_whole:
+            tasks.append(replace(task, seconds={session.model.key: times}))
         else:
             why = "has no times and cannot be profiled beside a killed run" if is_resuming else "failed on every size"
             session.narrator.error(f"Task {task.name} {why}, and is left out")

@@ -8,8 +8,9 @@ from pathlib import Path
 import click
 from rich.console import Console
 
+from ..drawing.batches import batch_report, write_chart
 from ..drawing.gantt import chart_format
-from ..running import nodes, views
+from ..running import nodes
 from . import _batches
 
 
@@ -23,13 +24,13 @@ def command(workload: str | None, inventory: tuple[str, ...], limit: str, as_jso
         chart_format(gantt)
     answers = nodes.ask({"action": "status", "name": workload, "charts": True}, inventory, limit)
     if as_json:
-        batches = [{"host": host or None, **batch} for host, batch in answers.batches]
+        batches = [{"host": host or None, **batch.to_json()} for host, batch in answers.batches]
         click.echo(json.dumps({"version": 1, "batches": batches, "errors": answers.errors}))
     else:
         for host, batch in answers.batches:
-            Console().print(views.batch_report(batch, host), "")
+            Console().print(batch_report(batch, host), "")
     if not answers.batches:
         click.echo("No batch was found.", err=True)
     elif gantt:
-        views.write_chart([batch for _, batch in answers.batches], gantt)
+        write_chart([batch for _, batch in answers.batches], gantt)
     answers.require_all()

@@ -10,7 +10,11 @@ from typing import Any
 import click
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import requests
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.batch import batches
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.batch import batches, own_store
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.report import (
+    BatchReport,
+    reports_in,
+)
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
 from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
@@ -18,7 +22,6 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas impor
 
 from ..drawing.labels import counted, some
 from ..inventory import run_module
-from .stores import own_store
 
 HERE = ""
 
@@ -30,8 +33,8 @@ class Answers:
     errors: dict[str, str]
 
     @property
-    def batches(self) -> list[tuple[str, dict[str, Any]]]:
-        return [(host, batch) for host, result in self.results.items() for batch in result["batches"]]
+    def batches(self) -> list[tuple[str, BatchReport]]:
+        return [(host, batch) for host, result in self.results.items() for batch in reports_in(result)]
 
     def require_all(self) -> None:
         require_none(FarfleetError(message, where=host) for host, message in self.errors.items())
@@ -62,7 +65,7 @@ def change(
     answers.require_all()
     if name and not answers.batches:
         raise InvalidInput(f"there is no batch of a workload {name!r}", remedy="See `farfleet status`.")
-    known = {task["name"] for _, batch in answers.batches for task in batch["tasks"]}
+    known = {task.name for _, batch in answers.batches for task in batch.tasks}
     require_none(
         InvalidInput(f"there is no task {task!r}", remedy=suggest(task, sorted(known)) if known else "")
         for task in tasks

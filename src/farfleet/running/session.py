@@ -14,21 +14,22 @@ from types import FrameType
 
 import click
 
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import GpuPlan
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import (
     accounts,
+    borrowing,
     cores,
-    loan,
+    progress,
     requests,
     timings,
 )
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.batch import Batch, node_key
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.loop import Runner
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.progress import (
-    CANCELLED,
-    Assignment,
-    Settings,
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.batch import (
+    Batch,
+    node_key,
+    own_store,
 )
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.specs import Spec
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.loop import Runner
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.specs import TaskSpec
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, Locked, Refused
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
 from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
@@ -36,10 +37,9 @@ from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu import 
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.selection import select
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Task
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Delays, PoolGpu
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.profiling import measured_times, sizes_to_try
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.profiling import sizes_to_try
 
 from .narration import Narrator
-from .stores import own_store
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -62,7 +62,7 @@ class Session:
         self.login = accounts.login_user(self.host)
         self.batch = Batch(self.host, f"run on {self.gpu}", own_store())
         self._policy, self._step = Policy.parse({"allow": allow}), step
-        self._settings = Settings(
+        self._settings = progress.BatchSettings(
             logs=os.path.abspath(f"logs-{date.today().isoformat()}"),
             log_user=self.login,
             detached=False,
@@ -73,23 +73,17 @@ class Session:
         self._is_interrupted = self._is_interruptible = False
 
     def pool_gpu(self) -> PoolGpu:
-        known = cores.partitions(self.host)
-        partition = cores.choose_partition(self.host, known, self._settings.partition, [self.gpu.pci_address])
-        count = cores.core_count(self.host, known.get(partition or ""))
+        count = cores.core_limit(self.host, cores.partitions(self.host), self._settings.partition, [self.gpu])
         delays = {name: Delays(*pair) for name, pair in self.delays().items()}
         return PoolGpu("", self.gpu.index, self.model, self.gpu.uuid, count, delays=delays)
 
     def delays(self) -> dict[str, list[float]]:
-        return dict(timings.load(self.batch.store)["delays"].get(self.model.key, {}))
+        return dict(timings.load(self.batch.store).delays.get(self.model.key, {}))
 
-    def measured(self, tasks: Sequence[Task], specs: Mapping[str, Spec]) -> dict[str, dict[str, float | None]]:
+    def measured(self, tasks: Sequence[Task], specs: Mapping[str, TaskSpec]) -> dict[str, dict[str, float | None]]:
         """Return what the cache has of each task, by profile."""
-        key, cache = node_key(self.batch.store), timings.load(self.batch.store)["tasks"].get(self.model.key, {})
+        key, cache = node_key(self.batch.store), timings.load(self.batch.store).tasks.get(self.model.key, {})
         return {task.name: cache.get(specs[task.name].fingerprint(key).content, {}) for task in tasks}
-
-    def times(self, tasks: Sequence[Task], specs: Mapping[str, Spec]) -> dict[str, dict[str, float]]:
-        cached = self.measured(tasks, specs)
-        return {task.name: measured_times(task, self.model, cached[task.name]) for task in tasks}
 
     @contextmanager
     def holding_gpu(self) -> Iterator[None]:
@@ -101,13 +95,13 @@ class Session:
             self.batch.refresh()
             self._require_free()
             for number in _STOP_SIGNALS:
-                # As under nohup.
+                # Under nohup SIGHUP is ignored, and stays so.
                 if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                     stack.callback(signal.signal, number, signal.signal(number, self._interrupt))
             if not self.is_whole:
                 self.pause(f"enable MIG on {self.gpu}")
                 with self.host.lock(self._policy.lock_timeout):
-                    loan.borrow(self.batch, self.gpu.uuid, self._policy)
+                    borrowing.borrow(self.batch, self.gpu.uuid, self._policy)
                 stack.callback(self._give_back)
                 self.narrator.info(f"MIG is on for {self.gpu} ({self.gpu.model.key})")
                 self.model = nvml.Reader(self.host).gpu(self.gpu.uuid).model
@@ -118,7 +112,7 @@ class Session:
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
-        """Elsewhere a signal is only noted, so that it cannot leave the GPU halfway."""
+        """Outside this block a signal is only noted, so that it cannot leave the GPU half changed."""
         self._is_interruptible = True
         try:
             self._require_uninterrupted()
@@ -133,7 +127,7 @@ class Session:
                 sys.stdin.readline()
 
     def profile(
-        self, tasks: Sequence[Task], specs: Mapping[str, Spec], *, again: bool = False, every_size: bool = False
+        self, tasks: Sequence[Task], specs: Mapping[str, TaskSpec], *, again: bool = False, every_size: bool = False
     ) -> None:
         """Measure what the cache lacks. With `every_size`, time the instances that no task is tried on too."""
         cached, wanted = self.measured(tasks, specs), {}
@@ -154,21 +148,21 @@ class Session:
         self.narrator.info(f"Profiling: {sum(len(profiles) for _, profiles in wanted.values())} trials, one at a time")
         self._run(*timings.trials(replace(self.gpu, model=self.model), wanted, untimed, self._settings))
         # A size that was not tried must not pass for one that failed.
-        if self.batch.progress.with_status(CANCELLED):
+        if self.batch.progress.with_status(progress.CANCELLED):
             raise FarfleetError("profiling was cancelled", remedy="What it measured is cached for the next command.")
 
     def resumes(self, tasks: Sequence[Task]) -> bool:
         """True if a run of these tasks, or some of them, was killed."""
-        progress = self.batch.progress
-        return progress.is_open and progress.assignment.places().keys() <= {task.name for task in tasks}
+        earlier = self.batch.progress
+        return earlier.is_open and earlier.assignment.places().keys() <= {task.name for task in tasks}
 
-    def run(self, planned: Mapping[str, object], specs: Mapping[str, Spec]) -> None:
+    def run(self, planned: GpuPlan, specs: Mapping[str, TaskSpec]) -> None:
         self.pause("run the tasks")
         if self.batch.progress.is_open:
             self.narrator.info("Resuming a run that was killed: what it finished is not repeated")
-        self._run(Assignment([planned], {}, self._settings), specs)
+        self._run(progress.Assignment((planned,), {}, self._settings), specs)
 
-    def _run(self, assignment: Assignment, specs: Mapping[str, Spec]) -> None:
+    def _run(self, assignment: progress.Assignment, specs: Mapping[str, TaskSpec]) -> None:
         self.batch.submit(assignment, specs, afresh=not self.batch.progress.is_open)
         self._follow()
         self._require_uninterrupted()
@@ -187,23 +181,22 @@ class Session:
         finally:
             self._runner = None
             self.batch.listeners.remove(listener)
-        timings.harvest(self.batch)
+        timings.cache_results(self.batch)
 
     def _stop_tasks(self) -> None:
-        """Ctrl-C before a killed run is resumed ends what that left running."""
+        """After Ctrl-C, also end the tasks of a killed run that had not been resumed yet."""
         if self._is_interrupted and self.batch.progress.is_open:
             self._follow(cancelled=True)
 
     def _give_back(self) -> None:
-        running = self.batch.progress.running.values()
-        # Those of a killed run that could not be resumed keep their GPU.
-        if not any(attempt.supervisor.is_alive(self.batch.boot) for attempt in running):
+        # If a killed run could not be resumed, its tasks that are still running keep the GPU.
+        if not self.batch.live_attempts():
             requests.give_back(self.batch, replace(self._policy, lock_timeout=float("inf")))
             self.narrator.info(f"{self.gpu} is as it was found")
 
     def _require_free(self) -> None:
         record = records.load(self.host).get(self.gpu.uuid)
-        if record and record.held and record.owner != records.workload_owner(self.batch.workload):
+        if record and record.held and record.owner != self.batch.owner:
             raise Refused(f"the batch of {record.owner} is running on it", where=str(self.gpu), remedy="Wait.")
         if self.is_whole and self.gpu.mig_enabled:
             raise Refused(

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import accounts
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.specs import Spec
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.specs import TaskSpec
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.workload import spec_of, unrunnable
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
@@ -27,7 +27,7 @@ class TaskFile:
     path: Path
     is_manifest: bool
     tasks: tuple[Task, ...]
-    specs: dict[str, Spec]
+    specs: dict[str, TaskSpec]
 
 
 def read_task_file(path: Path, login: str) -> TaskFile:
@@ -84,7 +84,7 @@ def _directory(task: Task) -> str | None:
     return os.path.abspath(task.dir or ".")
 
 
-def _faults(task: Task, spec: Spec, is_manifest: bool) -> Iterator[FarfleetError]:
+def _faults(task: Task, spec: TaskSpec, is_manifest: bool) -> Iterator[FarfleetError]:
     try:
         accounts.check(spec)
         if not is_manifest and not _script(spec).is_file():
@@ -94,7 +94,7 @@ def _faults(task: Task, spec: Spec, is_manifest: bool) -> Iterator[FarfleetError
         yield error
 
 
-def _script(spec: Spec) -> Path:
+def _script(spec: TaskSpec) -> Path:
     return Path(accounts.directory_of(spec, accounts.account_of(spec)), spec.command[1])
 
 

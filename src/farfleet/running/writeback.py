@@ -35,9 +35,9 @@ def write_times(source: TaskFile, model: str, times: Times, target: Path) -> Non
     except YAMLError as error:
         raise _unsafe(source) from error
     for entry in data["tasks"]:
-        # What a task takes from another through a merge key must not follow that one's new times.
+        # A task that inherits `seconds` through a YAML merge key gets a copy, so that it keeps its present times.
         if entry.merge and entry.get("seconds"):
-            _own(entry, "seconds")
+            _unshared(entry, "seconds")
     for entry in data["tasks"]:
         if any(times.get(str(entry["name"]), {}).values()):
             _update(entry, model, times[str(entry["name"])])
@@ -77,18 +77,18 @@ def _dump(data: Any, indent: int | None, offset: int | None, original: str) -> s
 
 
 def _update(entry: Any, model: str, measured: Mapping[str, float | None]) -> None:
-    """Times that were given for any model stay so; otherwise only this model's change."""
+    """Times that name no model are updated in place. Where they are by model, only this model's change."""
     if not entry.get("seconds"):
         entry.pop("seconds", None)
-        # At the end it would follow the comment that heads the next task.
+        # As the last key, it would be written after the comment that belongs to the next task.
         entry.insert(min(1, len(entry) - 1), "seconds", CommentedMap())
-    times = _own(entry, "seconds")
+    times = _unshared(entry, "seconds")
     if all(isinstance(value, dict) for value in times.values()):
         key = next((key for key in times if model_identity(str(key)) == model_identity(model)), model)
         if key not in times:
             times[key] = CommentedMap()
             times[key].fa.set_flow_style()
-        times = _own(times, key)
+        times = _unshared(times, key)
     for size, seconds in measured.items():
         key = next((key for key in times if key.lower() == size), size)
         if seconds:
@@ -97,7 +97,7 @@ def _update(entry: Any, model: str, measured: Mapping[str, float | None]) -> Non
             times.pop(key, None)
 
 
-def _own(parent: Any, key: str) -> Any:
+def _unshared(parent: Any, key: str) -> Any:
     """Return a mapping that no other task shares through an anchor."""
     child = parent[key]
     if child.anchor.value or parent.merge or parent.anchor.value:

@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from ...module_utils.concerns.reconcile.member_answer import MemberAnswer
 from ...module_utils.concerns.reconcile.plans.share import Share
 from ...module_utils.core.errors import InvalidInput
 from ...module_utils.core.host import write_atomically
@@ -36,13 +37,14 @@ def member_request(request: Request, declaration: Mapping[str, Any]) -> Request:
 
 
 def _nonce() -> str:
-    """It reveals the nodes' keys, so it is in no variable and no result, and is gone with this run."""
+    """The nonce unmasks the nodes' keys, so it is kept out of variables and results, and lasts for one run."""
     return str(forks.once("nonce", lambda: secrets.token_hex(32)))
 
 
 def as_member(action: FarfleetAction, declaration: Mapping[str, Any], asked: Request, answer: Preview) -> MemberSurvey:
     drains = asked.policy.scheduler is not None and OptIn.DRAIN in asked.policy.allow
-    return MemberSurvey(terms_of(action, declaration), asked.options["mig_strategy"], drains, answer.values)
+    terms, strategy = terms_of(action, declaration), asked.options["mig_strategy"]
+    return MemberSurvey(terms, strategy, drains, MemberAnswer.from_json(answer.values))
 
 
 def terms_of(action: FarfleetAction, declaration: Mapping[str, Any]) -> PoolTerms:
@@ -62,7 +64,7 @@ def load_workload(
 def with_share(
     action: FarfleetAction, request: Request, declaration: Mapping[str, Any], share: Share | None
 ) -> Request:
-    """A share is shown in results and kept in Git, so its tasks' commands and `env` are sent beside it."""
+    """A share is shown in results and kept in Git, so its tasks' commands and `env` are sent separately."""
     if share is None:
         return request
     tasks = {} if share.figures.static else task_options(action, load_workload(action, declaration), share.task_names)

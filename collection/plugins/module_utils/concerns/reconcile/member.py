@@ -1,4 +1,4 @@
-"""What the controller needs to know of a node to plan its pool."""
+"""Answers the request `pool_member`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from ...core.request import Request
 from ...hardware.cpu import topology
 from ...hardware.gpu import description, nvml, records, selection
 from . import stored_shares
+from .member_answer import MemberAnswer
 
 
 def answer(request: Request, host: Host) -> dict[str, Any]:
@@ -17,17 +18,12 @@ def answer(request: Request, host: Host) -> dict[str, Any]:
     as_found = [description.describe(gpu, owners.get(gpu.uuid)) for gpu in snapshot.gpus]
     devices = options.get("devices")
     chosen = None if devices is None else selection.select(snapshot, devices)
-    batches = {}
+    cores = len(topology.read_topology(host).cores) if host.path("/sys/devices/system/cpu").is_dir() else None
+    # The GPUs that `farfleet_mig` is about to claim are not free either.
+    gpus = request.previewed("mig").get("gpus") or as_found
+    member = MemberAnswer(gpus, None if chosen is None else [gpu.uuid for gpu in chosen], cores, stored)
     if "nonce" in options:
-        from .timed import describe_member  # The runner is loaded only where tasks are run or profiled.
+        from .timed import with_batches  # The runner is loaded only where tasks are run or profiled.
 
-        batches = describe_member(request, host, chosen or snapshot.gpus)
-    return {
-        **batches,
-        "changed": not stored,
-        # The GPUs that `farfleet_mig` is about to claim are not free either.
-        "gpus": request.previewed("mig").get("gpus") or as_found,
-        "selected": None if chosen is None else [gpu.uuid for gpu in chosen],
-        "cores": len(topology.read_topology(host).cores) if host.path("/sys/devices/system/cpu").is_dir() else None,
-        "shares": [share.to_json() for share in stored],
-    }
+        member = with_batches(member, request, host, chosen or snapshot.gpus)
+    return {"changed": not stored, **member.to_json()}

@@ -16,10 +16,11 @@ from ...hardware.cpu import cpulist
 from ...hardware.gpu import names, records
 from ...hardware.gpu.model import WHOLE, Gpu, InstanceShape
 from ..mig import goals
+from .member_answer import KnownTask, MemberAnswer, MemberBatch
 from .plans.share import Share
 from .runner import cores, handover, timings
 from .runner.batch import Batch, batches, node_key
-from .runner.progress import Assignment
+from .runner.progress import Assignment, Progress
 from .runner.specs import masked, profiling_name
 
 
@@ -38,14 +39,12 @@ def hand_over(
 ) -> tuple[dict[str, goals.Goal], AnyResource]:
     """Return what the GPUs must be like first, and the resource that then gives the runner its work."""
     batch = Batch(host, share.workload)
-    assignment = Assignment(
-        [gpu.to_json() for gpu in share.gpus], share.stamp.to_json()["earlier"], handover.settings_for(batch, options)
-    )
+    assignment = Assignment(share.gpus, share.stamp.earlier or {}, handover.settings_for(batch, options))
     specs = handover.parse_specs(options, host) if "tasks" in options else None
     resource = handover.BatchShare(batch, assignment, specs, start=options.get("start", True))
-    outlook, places = resource.observe(), assignment.places().values()
-    # What stands on a GPU that the batch holds is the runner's, and what stands after the batch is nobody's concern.
-    to_clear = outlook.to_hold - outlook.held
+    state, places = resource.observe(), assignment.places().values()
+    # Only a GPU that the batch is about to take is cleared. From then on, its instances are the runner's.
+    to_clear = state.gpus_to_hold - state.held_gpus
     planned, whole = {each.uuid: each for each in share.gpus}, {at.gpu for at in places if at.profile == WHOLE}
     used = {place.gpu for place in places}
 
@@ -66,44 +65,29 @@ def forgetting(host: Host, workload: str) -> list[AnyResource]:
     return [each for name in (workload, profiling_name(workload)) for each in handover.forgetting(Batch(host, name))]
 
 
-def describe_member(request: Request, host: Host, gpus: Sequence[Gpu]) -> dict[str, Any]:
+def with_batches(member: MemberAnswer, request: Request, host: Host, gpus: Sequence[Gpu]) -> MemberAnswer:
     """The controller needs the node's key to tell which tasks have changed, and nobody else may see it."""
-    salt, found = secrets.token_hex(8), batches(host)
-    cache = timings.load(host)
-    return {
-        "salt": salt,
-        "masked_key": masked(node_key(host), request.options["nonce"], salt),
-        "batches": {batch.workload: _describe_batch(batch) for batch in found},
-        "timings": cache if request.options.get("profile") else {**cache, "tasks": {}},
-        "held": [uuid for uuid, record in records.load(host).items() if record.held],
-        "task_cores": _task_cores(request, host, gpus),
-    }
-
-
-def _describe_batch(batch: Batch) -> dict[str, Any]:
-    progress, planned = batch.progress, batch.progress.assignment.places()
-    return {
-        "tasks": {
-            name: [record.status, record.content, record.spec, planned.get(name) or (last and last.place)]
-            for name, record in progress.records.items()
-            for last in [progress.running.get(name, record.last)]
-        },
-        "running": {
-            name: {"place": each.place, "seconds_left": each.started + each.planned_seconds - time.time()}
-            for name, each in progress.running.items()
-        },
-        # With those that have gone: the GPUs were read a moment before the journal.
-        "made": sorted(progress.made.union(each.place for each in progress.changes if progress.is_open)),
-    }
-
-
-def _task_cores(request: Request, host: Host, gpus: Sequence[Gpu]) -> int | None:
-    """Partitions count as they will be, where the same survey has previewed them."""
-    previewed = request.previewed("cpusets").get("partitions")
+    salt, cache = secrets.token_hex(8), timings.load(host)
     partitions = cores.partitions(host)
-    if previewed is not None:
+    if (previewed := request.previewed("cpusets").get("partitions")) is not None:
         partitions = {each["name"]: cpulist.parse(each["cpus"]) for each in previewed}
-    chosen = cores.choose_partition(
-        host, partitions, request.options.get("partition"), [gpu.pci_address for gpu in gpus]
+    return member._replace(
+        salt=salt,
+        masked_key=masked(node_key(host), request.options["nonce"], salt),
+        batches={batch.workload: _member_batch(batch.progress) for batch in batches(host)},
+        timings=cache if request.options.get("profile") else cache._replace(tasks={}),
+        held_gpus=[uuid for uuid, record in records.load(host).items() if record.held],
+        task_cores=cores.core_limit(host, partitions, request.options.get("partition"), gpus),
     )
-    return cores.core_count(host, partitions.get(chosen or ""))
+
+
+def _member_batch(progress: Progress) -> MemberBatch:
+    places = {name: record.last.place for name, record in progress.records.items() if record.last}
+    places |= progress.assignment.places() | {name: attempt.place for name, attempt in progress.running.items()}
+    left = {name: each.started + each.planned_seconds - time.time() for name, each in progress.running.items()}
+    tasks = {
+        name: KnownTask(progress.status(name), record.content, record.spec, left.get(name), places.get(name))
+        for name, record in progress.records.items()
+    }
+    # Destroyed instances count too, because the GPUs were read a moment before the journal.
+    return MemberBatch(tasks, sorted(progress.made.union(each.place for each in progress.changes if progress.is_open)))

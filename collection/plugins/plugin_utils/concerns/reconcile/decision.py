@@ -1,4 +1,4 @@
-"""What planning a pool comes to, and the rules that hold for static and timed plans alike."""
+"""The result of planning a pool, and the rules that hold for static and timed plans alike."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Decision:
     shares: Mapping[str, Share]
     # None where the plan still holds, but some hosts' shares were not seen.
     plan: PoolPlan | None
-    # The hosts whose share may be the same while a task in it has changed, as in a value of its `env`.
+    # The hosts with an edited task. Their shares may be unchanged, as when only an `env` value was edited.
     outdated: frozenset[str] = frozenset()
 
 
@@ -45,7 +45,7 @@ class KnownShares:
         """Return the shares that a new plan must work around. Refuse if one is not known."""
         observed = {member.host for member in members}
         unobserved = [host for host in hosts if host not in observed]
-        # Where the nodes hold another plan than the file, the file does not tell what the rest hold.
+        # If the observed nodes hold a different plan from the file's, the file cannot tell what the others hold.
         file_is_live = all(
             share.inputs == self.in_file[host].inputs for host, share in self.on_nodes.items() if host in self.in_file
         )

@@ -15,7 +15,7 @@ from .workload import Workload, spec_of
 
 
 class ProfilingJob(NamedTuple):
-    # The UUIDs of like GPUs, of which the node picks one.
+    # The UUIDs of GPUs of one model, of which the node picks one.
     gpus: Sequence[str]
     # By task, the profiles to try.
     profiles: Mapping[str, Sequence[str]]
@@ -44,13 +44,9 @@ def with_times(workload: Workload, members: Sequence[Member], tasks: Sequence[Ta
         if any(task.seconds.values()):
             timed.append(task)
             continue
-        contents = [(each, spec_of(task).fingerprint(each.key).content) for each in members if each.timings["tasks"]]
-        seconds = {}
+        seconds, tried = {}, _tried(task, members)
         for key, model in models.items():
-            cached: dict[str, float | None] = {}
-            for member, content in contents:
-                cached |= member.timings["tasks"].get(key, {}).get(content, {})
-            seconds[key] = measured_times(task, model, cached)
+            seconds[key] = measured_times(task, model, cached := tried.get(key, {}))
             if untried := [profile for profile in sizes_to_try(task, model) if profile not in cached]:
                 wanted[key][task.name] = untried
         if workload.has_profiled and not any(seconds.values()):
@@ -65,12 +61,22 @@ def with_times(workload: Workload, members: Sequence[Member], tasks: Sequence[Ta
     return timed
 
 
+def _tried(task: Task, members: Sequence[Member]) -> dict[str, dict[str, float | None]]:
+    """Return what any member has measured of the task, by GPU model and profile."""
+    tried: dict[str, dict[str, float | None]] = {}
+    for member in (each for each in members if each.answer.timings.tasks):
+        content = spec_of(task).fingerprint(member.key).content
+        for model, by_content in member.answer.timings.tasks.items():
+            tried.setdefault(model, {}).update(by_content.get(content, {}))
+    return tried
+
+
 def _jobs(members: Sequence[Member], wanted: dict[str, dict[str, list[str]]]) -> dict[str, list[ProfilingJob]]:
     jobs: dict[str, list[ProfilingJob]] = {}
     for key, profiles in wanted.items():
         owners = [(member, [gpu.uuid for gpu in member.gpus if gpu.model.key == key]) for member in members]
-        # Best is a host with a GPU that no batch holds.
-        member, gpus = max(owners, key=lambda pair: (bool(set(pair[1]) - pair[0].held), bool(pair[1])))
+        # Prefer a host with a GPU that no batch holds.
+        member, gpus = max(owners, key=lambda pair: (bool({*pair[1]} - {*pair[0].answer.held_gpus}), bool(pair[1])))
         if profiles:
             jobs.setdefault(member.host, []).append(ProfilingJob(gpus, profiles))
     return jobs

@@ -5,17 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from ....module_utils.concerns.reconcile.plans.plan import GpuPlan, Place
+from ....module_utils.concerns.reconcile.member_answer import MemberAnswer, MemberBatch
+from ....module_utils.concerns.reconcile.plans.plan import GpuPlan
 from ....module_utils.concerns.reconcile.plans.share import Share
-from ....module_utils.concerns.reconcile.runner.progress import DONE
+from ....module_utils.concerns.reconcile.runner.progress import FAILED, QUEUED
 from ....module_utils.concerns.reconcile.runner.specs import masked, profiling_name
 from ....module_utils.core.errors import InvalidInput
 from ....module_utils.hardware.gpu import description, names, records
 from ....module_utils.hardware.gpu.model import WHOLE, Gpu, GpuModel, Placement
+from ...inputs.manifest import Task
 from ...planner.inputs import Delays, PoolGpu, Standing
 from .pools import PoolTerms
+from .workload import spec_of
+
+# The time that a running task is assumed to need if it is past its estimate, or has none.
+OVERDUE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -26,48 +32,19 @@ class MemberSurvey:
     strategy: str | None
     # Whether work that is in the way will be drained.
     drains: bool
-    # To the request `pool_member`. Member.parse reads it.
-    answer: Mapping[str, Any]
+    answer: MemberAnswer
 
     @property
     def latest_share(self) -> Share | None:
-        return Share.from_json(self.answer["shares"][-1]) if self.answer["shares"] else None
+        return self.answer.shares[-1] if self.answer.shares else None
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "terms": vars(self.terms)}
+        return {**vars(self), "terms": vars(self.terms), "answer": self.answer.to_json()}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> MemberSurvey:
-        return cls(PoolTerms(**fields["terms"]), fields["strategy"], fields["drains"], fields["answer"])
-
-
-class KnownTask(NamedTuple):
-    status: str
-    content: str
-    spec: str
-    place: Sequence[Any]
-
-
-@dataclass(frozen=True)
-class MemberBatch:
-    """What a node's journal says of a workload."""
-
-    tasks: Mapping[str, KnownTask] = field(default_factory=dict)
-    # Each one's `place`, and its `seconds_left` by the plan that it began under.
-    running: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    made: tuple[Place, ...] = ()
-
-    @classmethod
-    def parse(cls, fields: Mapping[str, Any]) -> MemberBatch:
-        tasks = {name: KnownTask(*known) for name, known in fields["tasks"].items()}
-        return cls(tasks, fields["running"], tuple(Place(*place) for place in fields["made"]))
-
-    @property
-    def begun(self) -> list[str]:
-        return [name for name, known in self.tasks.items() if known.status == DONE or name in self.running]
-
-    def place(self, name: str) -> Place:
-        return Place(*(self.running[name]["place"] if name in self.running else self.tasks[name].place))
+        answer = MemberAnswer.from_json(fields["answer"])
+        return cls(PoolTerms(**fields["terms"]), fields["strategy"], fields["drains"], answer)
 
 
 @dataclass(frozen=True)
@@ -78,73 +55,92 @@ class Member:
     # Those that the workload may use, and the node's other MIG-capable ones.
     gpus: tuple[Gpu, ...]
     others: tuple[Gpu, ...]
-    cores: int | None
     strategy: str | None
     drains: bool
     share: Share | None
-    # The rest is known only where tasks are run or profiled.
-    batch: MemberBatch = field(default_factory=MemberBatch)
+    batch: MemberBatch
+    answer: MemberAnswer
     # What the node's fingerprints are made with.
-    key: str = field(default="", repr=False)
-    timings: Mapping[str, Any] = field(default_factory=lambda: {"tasks": {}, "delays": {}})
-    held: frozenset[str] = frozenset()
-    task_cores: int | None = None
+    key: str = field(repr=False)
 
     @classmethod
     def parse(cls, surveyed: MemberSurvey, workload: str, nonce: str = "") -> Member:
         """`nonce` is the one that the node was asked with."""
-        observed = surveyed.answer
-        own = (None, *map(records.workload_owner, (workload, profiling_name(workload))))
-        chosen = observed["selected"]
+        answer, chosen = surveyed.answer, surveyed.answer.selected
         if chosen is None:
-            chosen = [gpu["uuid"] for gpu in observed["gpus"] if gpu["mig_capable"] and gpu["owner"] in own]
-        gpus = [description.parse(gpu) for gpu in observed["gpus"]]
-        member = cls(
+            own = (None, *map(records.workload_owner, (workload, profiling_name(workload))))
+            chosen = [gpu["uuid"] for gpu in answer.gpus if gpu["mig_capable"] and gpu["owner"] in own]
+        gpus = list(map(description.parse, answer.gpus))
+        return cls(
             surveyed.terms.host,
             tuple(gpu for gpu in gpus if gpu.uuid in chosen),
             tuple(gpu for gpu in gpus if gpu.uuid not in chosen and gpu.mig_capable),
-            observed["cores"],
             surveyed.strategy,
             surveyed.drains,
-            next((Share.from_json(each) for each in observed["shares"] if each["workload"] == workload), None),
-        )
-        if "masked_key" not in observed:
-            return member
-        batch = observed["batches"].get(workload)
-        return replace(
-            member,
-            batch=MemberBatch.parse(batch) if batch else MemberBatch(),
-            key=masked(observed["masked_key"], nonce, observed["salt"]),
-            timings=observed["timings"],
-            held=frozenset(observed["held"]),
-            task_cores=observed["task_cores"],
+            next((share for share in answer.shares if share.workload == workload), None),
+            answer.batches.get(workload, MemberBatch({}, ())),
+            answer,
+            answer.masked_key and masked(answer.masked_key, nonce, answer.salt),
         )
 
+    def has_changed(self, task: Task) -> bool:
+        known = self.batch.tasks.get(task.name)
+        return known is None or known.spec != spec_of(task).fingerprint(self.key).spec
+
+    def is_pending(self, task: Task) -> bool:
+        """True if the node will have to start the task, once it has been given the task's present form."""
+        known, fingerprint = self.batch.tasks.get(task.name), spec_of(task).fingerprint(self.key)
+        if known is None or known.content != fingerprint.content:
+            return True
+        return known.status == QUEUED or (known.status == FAILED and known.spec != fingerprint.spec)
+
     def pool_gpus(self, previous: Sequence[GpuPlan] = (), *, avoid_work: bool = True) -> list[PoolGpu]:
-        """What stands is what the previous plan declared, so that drift does not sway the next plan."""
+        """For a static plan. The layouts are taken from the previous plan, so that drift does not sway the next."""
         planned = {gpu.uuid: gpu for gpu in previous}
         strategy, single_profile = self._strategy()
+        delays = self.answer.timings.delays
         return [
             PoolGpu(
                 self.host,
                 gpu.index,
                 gpu.model,
                 uuid=gpu.uuid,
-                cores=self.cores,
+                cores=self.answer.cores,
                 standing=_standing(gpu, planned.get(gpu.uuid), avoid_work and not self.drains),
-                delays={name: Delays(*pair) for name, pair in self.timings["delays"].get(gpu.model.key, {}).items()},
+                delays={name: Delays(*pair) for name, pair in delays.get(gpu.model.key, {}).items()},
                 strategy=strategy,
                 single_profile=single_profile,
             )
             for gpu in self.gpus
         ]
 
+    def busy_pool_gpus(self) -> list[PoolGpu]:
+        """For a timed plan. Idle instances are left out, because the hand-over or the runner destroys them."""
+        gpus, known = [], self.batch.tasks.values()
+        running = {task.place: task.seconds_left for task in known if task.place and task.seconds_left is not None}
+        for gpu, idle in zip(self.gpus, self.pool_gpus(), strict=True):
+            busy = {at: round(max(left, OVERDUE_SECONDS), 1) for at, left in running.items() if at.gpu == gpu.uuid}
+            whole = max((left for at, left in busy.items() if at.profile == WHOLE), default=0.0)
+            own = [Standing(placement_of(gpu.model, str(at)), left) for at, left in busy.items() if at.profile != WHOLE]
+            standing = (*self._other_work(gpu), *own)
+            gpus.append(replace(idle, cores=self.answer.task_cores, standing=standing, busy_until=whole))
+        return gpus
+
+    def _other_work(self, gpu: Gpu) -> list[Standing]:
+        """Other work keeps its instance for good, unless it will be drained before the batch takes the GPU."""
+        if self.drains and gpu.uuid not in self.answer.held_gpus:
+            return []
+        # The runner may have made an instance and started a task on it since the node read its journal.
+        own = {at for place in self.batch.made if place.gpu == gpu.uuid for at in place.slices}
+        busy = (each.placement for each in gpu.instances if any(device.processes for device in each.devices))
+        return [Standing(placement, math.inf) for placement in busy if own.isdisjoint(placement.slices)]
+
     def _strategy(self) -> tuple[Any, str | None]:
         """Under `single`, the node's other GPUs decide the profile, or that there is none."""
         if self.strategy != "single" or not self.others:
             return self.strategy or "mixed", None
-        standing = [instance.placement.profile.name for gpu in self.others for instance in gpu.instances]
-        return ("single", standing[0]) if standing else ("none", None)
+        profiles = [instance.placement.profile.name for gpu in self.others for instance in gpu.instances]
+        return ("single", profiles[0]) if profiles else ("none", None)
 
 
 def require_gpus(members: Sequence[Member], workload: str) -> None:
@@ -169,20 +165,11 @@ def _standing(gpu: Gpu, planned: GpuPlan | None, avoid_work: bool) -> tuple[Stan
     for placement, foreign in inherited:
         instance = found.get(placement.identity) if foreign else None
         busy = instance is not None and any(device.processes for device in instance.devices)
-        standing.append(
-            Standing(
-                placement,
-                busy_until=math.inf if busy and avoid_work else 0.0,
-                reusable=instance is None
-                or [device.compute_slices for device in instance.devices] == _whole(placement),
-            )
-        )
+        sizes = None if instance is None else [device.compute_slices for device in instance.devices]
+        reusable = sizes in (None, [placement.profile.compute_slices])
+        standing.append(Standing(placement, busy_until=math.inf if busy and avoid_work else 0.0, reusable=reusable))
     return tuple(standing)
 
 
 def placement_of(model: GpuModel, text: str) -> Placement:
     return names.parse_placement(model, text)[0]
-
-
-def _whole(placement: Placement) -> list[int]:
-    return [placement.profile.compute_slices]

@@ -7,6 +7,7 @@ from typing import Any
 
 from ....module_utils.concerns.reconcile.plans.plan import PlannedInstance
 from ....module_utils.concerns.reconcile.plans.share import Share
+from ....module_utils.concerns.reconcile.runner.report import BatchReport
 from ....module_utils.hardware.gpu.model import WHOLE
 
 
@@ -21,14 +22,18 @@ def describe_share(share: Share, result: Mapping[str, Any]) -> dict[str, Any]:
     }
     if share.figures.static:
         return {**described, "tasks": _static_tasks(share, result["gpus"])}
-    return described | describe_batch(result["batch"], share.host)
+    return described | describe_batch(BatchReport.from_json(result["batch"]), share.host)
 
 
-def describe_batch(batch: Mapping[str, Any], host: str) -> dict[str, Any]:
-    return {
-        "batch": {key: value for key, value in batch.items() if key != "tasks"},
-        "tasks": [{**task, "host": host} for task in batch["tasks"]],
-    }
+def describe_batch(batch: BatchReport, host: str) -> dict[str, Any]:
+    fields = batch.to_json()
+    tasks = [{**task, "host": host} for task in fields.pop("tasks")]
+    return {"batch": fields, "tasks": tasks}
+
+
+def batch_in(result: Mapping[str, Any]) -> BatchReport | None:
+    """Read a node's result, or one whose tasks `describe_batch` has moved out of the batch."""
+    return BatchReport.from_json({"tasks": result.get("tasks"), **result["batch"]}) if "batch" in result else None
 
 
 def _static_tasks(share: Share, gpus: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
@@ -51,5 +56,5 @@ def _static_tasks(share: Share, gpus: Sequence[Mapping[str, Any]]) -> list[dict[
 def _device_uuid(gpu: Mapping[str, Any], planned: PlannedInstance) -> str | None:
     if planned.profile == WHOLE:
         return str(gpu["uuid"])
-    standing = (instance for instance in gpu["instances"] if instance["start"] == planned.start)
-    return next((device["uuid"] for instance in standing for device in instance["devices"]), None)
+    existing = (instance for instance in gpu["instances"] if instance["start"] == planned.start)
+    return next((device["uuid"] for instance in existing for device in instance["devices"]), None)

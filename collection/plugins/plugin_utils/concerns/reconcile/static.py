@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ....module_utils.concerns.reconcile.plans.plan import GpuPlan, Makespans, Plan
+from ....module_utils.concerns.reconcile.plans.plan import GpuPlan, Makespans, Plan, PlannedInstance
 from ....module_utils.concerns.reconcile.plans.share import PoolPlan, Share, Stamp
 from ....module_utils.core.errors import InvalidInput
 from ...inputs.manifest import Task
@@ -38,7 +38,7 @@ def _is_current(workload: Workload, basis: str, member: Member, share: Share | N
 
 
 def _stamp(workload: Workload, basis: str, member: Member, planned: Sequence[GpuPlan]) -> Stamp:
-    """Profiles are left out: a driver may list them differently once MIG is on."""
+    """The GPUs' profiles are left out of the hash: a driver may list them differently once MIG is on."""
     counts_cores = any(task.cpus for task in workload.tasks)
     hardware = sorted(
         [
@@ -67,11 +67,7 @@ def _new_plan(workload: Workload, hosts: Sequence[str], members: Sequence[Member
     previous = {host: share.gpus for host, share in {**known.in_file, **known.on_nodes}.items()}
     before = {each.host: _stamp(workload, basis, each, previous.get(each.host, ())).to_json() for each in members}
     inputs = digest([basis, before])
-    kept = known.of_unobserved(workload, hosts, members)
-    # Hosts that a rollout reached before it was interrupted, or in an earlier wave, are not changed again.
-    reached = {host: share for host, share in known.on_nodes.items() if share.inputs == inputs}
-    if any(each.gpus for each in members if each.host not in reached) and _belong_together(kept | reached, workload):
-        kept |= reached
+    kept = _kept_shares(workload, hosts, members, known, inputs)
     free = sorted((member for member in members if member.host not in kept), key=lambda member: member.host)
     if not kept:
         require_gpus(free, workload.name)
@@ -82,6 +78,16 @@ def _new_plan(workload: Workload, hosts: Sequence[str], members: Sequence[Member
         stamps[member.host] = _stamp(workload, basis, member, [gpu for gpu in plan.gpus if gpu.node == member.host])
     plan = _with_kept(workload, plan, kept) if kept else plan
     return PoolPlan(workload.name, inputs, plan.figures, stamps, plan.gpus)
+
+
+def _kept_shares(
+    workload: Workload, hosts: Sequence[str], members: Sequence[Member], known: KnownShares, inputs: str
+) -> dict[str, Share]:
+    """Unobserved hosts keep their shares. So do those that an earlier wave or an interrupted rollout has reached."""
+    absent = known.of_unobserved(workload, hosts, members)
+    reached = {host: share for host, share in known.on_nodes.items() if share.inputs == inputs}
+    has_other_gpus = any(member.gpus for member in members if member.host not in reached)
+    return absent | reached if has_other_gpus and _belong_together(absent | reached, workload) else absent
 
 
 def _place(
@@ -117,23 +123,14 @@ def _least_disturbing(workload: Workload, tasks: Sequence[Task], gpus: Sequence[
 def _with_kept(workload: Workload, plan: Plan, kept: Mapping[str, Share]) -> Plan:
     """Add the kept shares, less the tasks that have left the manifest."""
     names = {task.name for task in workload.tasks}
-    gpus = tuple(
-        replace(
-            gpu,
-            instances=tuple(
-                replace(instance, tasks=tuple(run for run in instance.tasks if run.name in names))
-                for instance in gpu.instances
-            ),
-        )
-        for share in kept.values()
-        for gpu in share.gpus
-    )
+
+    def trimmed(instance: PlannedInstance) -> PlannedInstance:
+        return replace(instance, tasks=tuple(run for run in instance.tasks if run.name in names))
+
+    gpus = [replace(gpu, instances=tuple(map(trimmed, gpu.instances))) for share in kept.values() for gpu in share.gpus]
     end = max((gpu.end for gpu in gpus), default=0.0)
-    merged = replace(
-        plan,
-        gpus=plan.gpus + gpus,
-        makespans=Makespans(*(None if makespan is None else max(makespan, end) for makespan in plan.makespans)),
-    )
+    makespans = Makespans(*(None if makespan is None else max(makespan, end) for makespan in plan.makespans))
+    merged = replace(plan, gpus=(*plan.gpus, *gpus), makespans=makespans)
     # The planner's bound holds only for the hosts that it was given.
     shortest = (min(min(times.values()) for times in task.seconds.values()) for task in workload.tasks if task.seconds)
     return replace(merged, lower_bound=min(max(shortest, default=0.0), merged.makespan))

@@ -12,6 +12,7 @@ from itertools import chain
 
 from ....module_utils.concerns.reconcile.plans.plan import GpuPlan, Makespans, Plan
 from ....module_utils.concerns.reconcile.plans.share import PoolPlan, Share, Stamp
+from ....module_utils.concerns.reconcile.runner.progress import DONE, RUNNING
 from ....module_utils.core.errors import InvalidInput
 from ....module_utils.hardware.gpu.model import WHOLE
 from ...inputs.manifest import Task
@@ -19,7 +20,6 @@ from ...planner.inputs import Options, PoolGpu, Standing
 from .decision import Decision, KnownShares, needs_plan_file, shares_to_send
 from .measured import with_times
 from .members import Member, placement_of, require_gpus
-from .progress import has_changed, is_pending, pool_gpus
 from .workload import Workload, digest, task_basis
 
 
@@ -29,20 +29,20 @@ def plan_timed(
     members = sorted(members, key=lambda member: member.host)
     known, basis = KnownShares.find(workload, hosts, members, filed), workload.basis(hosts)
     stamps = {member.host: Stamp(basis, _hardware(member)) for member in members}
-    pool = _Pool(workload, hosts, members, known, stamps, _tasks_by_host(workload, hosts, members, known))
+    pool = _TimedPool(workload, hosts, members, known, stamps, _tasks_by_host(workload, hosts, members, known))
     if workload.pulled and len(hosts) > 1:
         if not pool.is_current(known.in_file):
             raise needs_plan_file(workload)
         return pool.decision(known.in_file, None)
     shares = pool.updated_shares()
     plan = PoolPlan.of(shares.values()) if len(shares) == len(hosts) else None
-    # Other figures alone are no reason to write the file again.
+    # The plan file is not rewritten if only its totals differ.
     is_filed = plan and filed and replace(filed, figures=plan.figures, workload=plan.workload) == plan
     return pool.decision(shares, filed if is_filed else plan)
 
 
 @dataclass
-class _Pool:
+class _TimedPool:
     workload: Workload
     hosts: Sequence[str]
     members: Sequence[Member]
@@ -64,7 +64,7 @@ class _Pool:
         outdated = frozenset(
             member.host
             for member in self.members
-            if any(has_changed(member, tasks[name]) for name in shares[member.host].task_names)
+            if any(member.has_changed(tasks[name]) for name in shares[member.host].task_names)
         )
         return Decision(shares_to_send(self.members, shares), plan, outdated)
 
@@ -98,10 +98,10 @@ class _Pool:
     def _plan_hosts(self, new: Sequence[Task], stale: Sequence[str]) -> dict[str, Plan]:
         """Give out the `new` tasks, and return a plan for each host that gets one or is `stale`."""
         pending = {
-            each.host: [task for task in self.given[each.host] if is_pending(each, task)] for each in self.members
+            each.host: [task for task in self.given[each.host] if each.is_pending(task)] for each in self.members
         }
-        timed = with_times(self.workload, self.members, [*new, *chain(*pending.values())])
-        planner = _Planner({task.name: task for task in timed}, {each.host: pool_gpus(each) for each in self.members})
+        timed = {task.name: task for task in with_times(self.workload, self.members, [*new, *chain(*pending.values())])}
+        planner = _Planner(timed, {each.host: each.busy_pool_gpus() for each in self.members})
         plans: dict[str, Plan] = {}
         if new:
             placing = planner.place(new, pending, self.workload.options)
@@ -126,7 +126,7 @@ class _Pool:
         stamps |= {member.host: self._new_stamp(member) for member in self.members if member.host in plans}
         plan = next(iter(plans.values()), None)
         if plan is None or kept or any(other is not plan for other in plans.values()):
-            # No single search made all of these, so there is no bound to give.
+            # These shares come from several plans, so no lower bound holds for them together.
             end = max((gpu.end for gpu in gpus), default=0.0)
             plan = Plan(False, self.workload.options.algorithm, 0.0, Makespans(timed=end), tuple(gpus))
         inputs = digest({host: stamp.to_json() for host, stamp in self.stamps.items()})
@@ -134,7 +134,8 @@ class _Pool:
 
     def _new_stamp(self, member: Member) -> Stamp:
         tasks = self.given[member.host]
-        earlier = {task.name: member.batch.place(task.name) for task in tasks if not is_pending(member, task)}
+        places = {task.name: member.batch.tasks[task.name].place for task in tasks if not member.is_pending(task)}
+        earlier = {name: place for name, place in places.items() if place}
         return replace(self.stamps[member.host], work=_work(tasks), earlier=earlier)
 
 
@@ -158,14 +159,9 @@ class _Planner:
 
     def place(self, new: Sequence[Task], pending: Mapping[str, Sequence[Task]], options: Options) -> Plan:
         """Put new tasks where they would end soonest, after all that the hosts have yet to do."""
-        quick = replace(options, algorithm="far")
-        free = [
-            gpu
-            for host, tasks in pending.items()
-            for gpu in (
-                map(_after, self.gpus[host], self.plan_host(host, tasks, quick).gpus) if tasks else self.gpus[host]
-            )
-        ]
+        quick, free = replace(options, algorithm="far"), list[PoolGpu]()
+        for host, tasks in pending.items():
+            free += map(_after, self.gpus[host], self.plan_host(host, tasks, quick).gpus) if tasks else self.gpus[host]
         return self.plan(new, free, options)
 
 
@@ -180,11 +176,12 @@ def _work(tasks: Sequence[Task]) -> str:
 def _tasks_by_host(
     workload: Workload, hosts: Sequence[str], members: Sequence[Member], known: KnownShares
 ) -> dict[str, list[Task]]:
-    """The nodes' journals count most. The plan file counts too, because a host may be about to pull it."""
+    """A node's journal overrides the shares. The plan file counts too, because a host may be about to pull it."""
     shares = [*known.in_file.values(), *known.on_nodes.values()]
     host_of = {name: share.host for share in shares for name in share.task_names}
     host_of |= {name: member.host for member in members for name in member.batch.tasks}
-    host_of |= {name: member.host for member in members for name in member.batch.begun}
+    for member in members:
+        host_of |= {name: member.host for name, task in member.batch.tasks.items() if task.status in (DONE, RUNNING)}
     given: dict[str, list[Task]] = {host: [] for host in hosts}
     for task in workload.tasks:
         if task.name in host_of:
@@ -196,7 +193,7 @@ def _is_usable(share: Share, member: Member, tasks: Sequence[Task]) -> bool:
     """True if it was made for these tasks and GPUs, and has a time for each task that has to run anew."""
     if (share.stamp.work, share.stamp.hardware) != (_work(tasks), _hardware(member)):
         return False
-    return not any(task.name in (share.stamp.earlier or ()) and has_changed(member, task) for task in tasks)
+    return not any(task.name in (share.stamp.earlier or ()) and member.has_changed(task) for task in tasks)
 
 
 def _after(gpu: PoolGpu, plan: GpuPlan) -> PoolGpu:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ....module_utils.concerns.reconcile.runner.specs import Spec
+from ....module_utils.concerns.reconcile.runner.specs import TaskSpec
 from ....module_utils.core.errors import InvalidInput
 from ...inputs.documents import Document
 from ...inputs.manifest import Manifest, Task, parse_manifest, read_manifest
@@ -68,14 +68,14 @@ class Workload:
 
 
 def task_basis(task: Task, *, runs: bool) -> list[Any]:
-    """No value of `env` is part of it, as its digest is kept in Git."""
+    """`env` values are left out, because the hash is kept in Git and could be used to guess them."""
     content = [task.command, task.image, task.capabilities, task.dir, sorted(task.env), task.user]
     return [task.seconds, task.memory_gb, task.cpus, *([content, task.timeout, task.retries] if runs else [])]
 
 
-def spec_of(task: Task) -> Spec:
+def spec_of(task: Task) -> TaskSpec:
     content = task.command, task.image, task.capabilities, task.dir, task.env, task.user
-    return Spec(*content, timeout=task.timeout, retries=task.retries, cpus=task.cpus)
+    return TaskSpec(*content, timeout=task.timeout, retries=task.retries, cpus=task.cpus)
 
 
 def unrunnable(tasks: Sequence[Task], *, needs_user: bool = False) -> Iterator[InvalidInput]:

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import pytest
 
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.progress import Place
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import Place
 from farfleet.simulator import GpuSpec, cgroups
 from tests.support.batches import NodeBatch, eventually, is_running
 

@@ -10,7 +10,7 @@ from itertools import count
 
 import pytest
 
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import journal, service
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import events, journal, service
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.nvml import NoDriver
 from farfleet.simulator import SimulatedNode, systemd
 from tests.support.batches import NodeBatch, eventually, is_running, kill, kill_batches
@@ -160,7 +160,7 @@ def test_the_journal_stays_whole_when_an_event_does_not_fit(night):
     before = path.read_bytes()
 
     with pytest.raises(OSError) as raised, batch.locked(), room_for(len(before) + 10):
-        batch.record("cancel", names=["a"])
+        batch.record(events.TasksCancelled(["a"]))
 
     assert raised.value.filename == str(path) and path.read_bytes() == before
     assert night.run() and night.statuses == DONE
@@ -191,7 +191,7 @@ def test_an_event_only_adds_its_own_line(night):
     before = path.read_bytes()
 
     with batch.locked():
-        batch.record("cancel", names=["t1"])
+        batch.record(events.TasksCancelled(["t1"]))
 
     assert path.read_bytes().startswith(before) and path.stat().st_size - len(before) < 100
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import accounts
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.specs import (
-    Spec,
+    TaskSpec,
     file_name,
     masked,
 )
@@ -124,7 +124,7 @@ def test_only_one_root_only_file_holds_a_value_of_env(night):
 
 
 def test_a_fingerprint_cannot_be_checked_without_the_key():
-    spec, key = Spec(("train",), env={"PIN": "1234"}), "ab" * 32
+    spec, key = TaskSpec(("train",), env={"PIN": "1234"}), "ab" * 32
 
     assert not set(spec.fingerprint(key)) & set(spec.fingerprint("cd" * 32))
     assert masked(masked(key, "nonce", "salt"), "nonce", "salt") == key

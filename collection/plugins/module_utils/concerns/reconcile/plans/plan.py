@@ -22,12 +22,12 @@ class Place(NamedTuple):
     start: int
     span: int
 
-    @classmethod
-    def of(cls, gpu: Mapping[str, Any], instance: Mapping[str, Any]) -> Place:
-        return cls(gpu["uuid"], instance["profile"], instance["start"], instance["span"])
-
     def __str__(self) -> str:
         return f"{self.profile}@{self.start}"
+
+    @property
+    def slices(self) -> range:
+        return range(self.start, self.start + self.span)
 
     def overlaps(self, other: Place) -> bool:
         apart = self.start >= other.start + other.span or other.start >= self.start + self.span
@@ -47,11 +47,11 @@ class PlannedInstance:
     # Its first memory slice, and how many it holds.
     start: int
     span: int
-    # None where there is nothing to create: it stands already, or is a whole card.
+    # None where there is nothing to create: it exists already, or is a whole card.
     create_at: float | None
-    # When its creation ends, or earlier work leaves it. Infinite (null in JSON) where it is busy for good.
+    # When it can take its first task. Infinite (null in JSON) where other work keeps it.
     ready_at: float
-    # When its destruction begins and ends; None where it is left standing.
+    # When its destruction begins and ends; None where it is kept.
     destroy_at: float | None
     gone_at: float | None
     tasks: tuple[Run, ...]
@@ -83,7 +83,7 @@ class GpuPlan:
     uuid: str | None
     # The card's memory slices; 1 for a whole card.
     slices: int
-    # Those that stand come first, and the others in order of creation.
+    # Those that exist already come first, and the others in order of creation.
     instances: tuple[PlannedInstance, ...]
 
     @property
@@ -96,8 +96,11 @@ class GpuPlan:
 
     @property
     def layout(self) -> tuple[PlannedInstance, ...]:
-        """What stands at the end: in a static plan, the layout to converge to."""
+        """The instances that are left at the end: in a static plan, the layout to converge to."""
         return tuple(sorted((each for each in self.instances if each.destroy_at is None), key=lambda each: each.start))
+
+    def place_of(self, instance: PlannedInstance) -> Place:
+        return Place(str(self.uuid), instance.profile, instance.start, instance.span)
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "idle": self.idle, "instances": [instance.to_json() for instance in self.instances]}
@@ -109,7 +112,7 @@ class GpuPlan:
 
 
 class Makespans(NamedTuple):
-    """What each way of planning reaches. None where it has no plan, or was not asked for."""
+    """The makespan of each way of planning. None where that finds no plan, or was not asked for."""
 
     timed: float | None = None
     far: float | None = None
@@ -118,7 +121,7 @@ class Makespans(NamedTuple):
 
 
 class Figures(NamedTuple):
-    """What a plan says of itself as a whole."""
+    """A plan's totals, without its GPUs."""
 
     static: bool
     algorithm: str

@@ -11,15 +11,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from ....core.host import Host
 from ....core.store import STATE_DIR, StateFile
 from ....hardware.gpu import records
-from .journal import Event, Journal
-from .processes import Process
-from .progress import Assignment, Attempt, Progress
-from .specs import Spec, file_name
+from . import events
+from .journal import HEADER, Journal, naming
+from .progress import Assignment, Progress
+from .report import BatchReport, describe
+from .specs import TaskSpec, file_name
 from .supervisor import OUTCOME_BYTES
 
 BATCHES = "batches"
@@ -28,15 +28,20 @@ KEY_LOCK = f"{STATE_DIR}/{BATCHES}/.lock"
 
 
 def node_key(store: Host) -> str:
-    """A preview of a node that has no key gets one that matches nothing, as there is nothing to match."""
+    """Return the key for fingerprints. A preview cannot store one, so on a new node it gets a throwaway key."""
     if not store.read_only and not KEY.load(store):
         with store.lock(float("inf"), KEY_LOCK):
             KEY.save(store, KEY.load(store) or {"key": secrets.token_hex(32)})
     return str(KEY.load(store).get("key") or secrets.token_hex(32))
 
 
-def boot_id(host: Host) -> str:
-    return (host.read("/proc/sys/kernel/random/boot_id") or "").strip()
+def own_store() -> Host:
+    """Return where the command line keeps batches: the node or, if this user may not write there, their own folder."""
+    node = Host.local(read_only=False)
+    state = node.path(STATE_DIR)
+    if os.access(next(path for path in (state, *state.parents) if path.exists()), os.W_OK):
+        return node
+    return Host(Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "farfleet"), read_only=False)
 
 
 class Batch:
@@ -44,10 +49,11 @@ class Batch:
 
     def __init__(self, host: Host, workload: str, store: Host | None = None) -> None:
         self.host, self.store, self.workload = host, store or host, workload
-        self.boot = boot_id(host)
+        self.owner = records.workload_owner(workload)
+        self.boot = (host.read("/proc/sys/kernel/random/boot_id") or "").strip()
         self.folder = self.store.path(f"{STATE_DIR}/{BATCHES}/{file_name(workload)}")
         # Called with each event once it has been applied.
-        self.listeners: list[Callable[[Event], None]] = []
+        self.listeners: list[Callable[[events.Event], None]] = []
         self.progress = Progress(workload)
         self._journal = Journal(self.folder / "journal.jsonl")
         self._tasks = self.file("tasks", mode=0o600)
@@ -55,16 +61,12 @@ class Batch:
     def file(self, name: str, mode: int = 0o644) -> StateFile:
         return StateFile(f"{BATCHES}/{self.folder.name}/{name}", mode=mode)
 
-    @property
-    def exists(self) -> bool:
-        return self._journal.path.exists()
-
     def refresh(self) -> Progress:
-        for event in self._journal.read():
-            if event["event"] == "plan":
-                self.progress = Progress.from_header(event)
-            else:
-                self.progress.apply(event)
+        for line in self._journal.read():
+            if line["event"] == HEADER:
+                self.progress = Progress.from_header(line)
+                continue
+            self.progress.apply(event := events.from_json(line))
             for listener in self.listeners:
                 listener(event)
         return self.progress
@@ -77,11 +79,11 @@ class Batch:
         with open(os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield self.refresh()
-            # Once for all that was written, and after whatever it started, so that no task waits for the disk.
+            # One sync for all new events, after their tasks have started, so that no task waits for the disk.
             self._journal.sync()
 
-    def record(self, event: str, **fields: Any) -> None:
-        self._journal.append({"event": event, "at": time.time(), **fields})
+    def record(self, event: events.Event) -> None:
+        self._journal.append(events.to_json(event))
         self.refresh()
 
     @property
@@ -89,32 +91,35 @@ class Batch:
         return self.progress.runner is not None and self.progress.runner.is_alive(self.boot)
 
     def held_gpus(self) -> frozenset[str]:
-        owner = records.workload_owner(self.workload)
-        return frozenset(uuid for uuid, each in records.load(self.host).items() if each.held and each.owner == owner)
+        return frozenset(uuid for uuid, gpu in records.load(self.host).items() if gpu.held and gpu.owner == self.owner)
 
-    def own_process(self) -> Process:
-        return Process.of(os.getpid(), self.boot)
+    def release_gpus(self) -> None:
+        records.set_held(self.host, self.owner, records.owners(self.host), held=False)
 
-    def specs(self) -> dict[str, Spec]:
-        """By fingerprint. This file alone holds `env` values."""
-        return {mark: Spec.parse(fields) for mark, fields in self._tasks.load(self.store).get("specs", {}).items()}
+    def live_attempts(self) -> list[events.Attempt]:
+        return [each for each in self.progress.running.values() if each.supervisor.is_alive(self.boot)]
 
-    def foresee(self, assignment: Assignment, specs: Mapping[str, Spec], key: str) -> Progress:
+    def specs(self) -> dict[str, TaskSpec]:
+        """Return the tasks by fingerprint. No other file holds `env` values."""
+        stored = self._tasks.load(self.store).get("specs", {})
+        return {fingerprint: TaskSpec.from_json(fields) for fingerprint, fields in stored.items()}
+
+    def preview(self, assignment: Assignment, specs: Mapping[str, TaskSpec], key: str) -> Progress:
         tasks = {name: (spec.fingerprint(key), spec.retries) for name, spec in specs.items()}
-        return self.progress.given(assignment, tasks)
+        return self.progress.with_plan(assignment, tasks)
 
-    def submit(self, assignment: Assignment, specs: Mapping[str, Spec], *, afresh: bool = False) -> None:
-        """Replace the plan, and keep what is known of the tasks. A runner at work follows the new one."""
+    def submit(self, assignment: Assignment, specs: Mapping[str, TaskSpec], *, afresh: bool = False) -> None:
+        """Replace the plan, and keep what is known of the tasks. A live runner switches to the new plan."""
         key = node_key(self.store)
         with self.locked():
             if afresh:
                 self.progress = Progress(self.workload)
-            progress = self.foresee(assignment, specs, key)
+            progress = self.preview(assignment, specs, key)
             progress.origin = time.time() if self.has_runner else None
             wanted, stored = {progress.records[name].spec: spec for name, spec in specs.items()}, self.specs()
-            # The journal's replacement is the commit, so until then the tasks of both plans are on file.
+            # The new plan counts once the journal is replaced, so until then the tasks of both plans stay on file.
             self._store({**stored, **wanted})
-            self._journal.replace(progress.as_header())
+            self._journal.replace(progress.to_header())
             self.refresh()
             if stored.keys() - wanted.keys():
                 self._store(wanted)
@@ -123,21 +128,28 @@ class Batch:
         return self.folder / f"attempt-{token}"
 
     def reserve_outcome(self, token: str) -> None:
-        try:
+        with naming(self.outcome_path(token)):
             self.outcome_path(token).write_bytes(b" " * OUTCOME_BYTES)
-        except OSError as error:
-            error.filename = str(self.outcome_path(token))
-            raise
 
-    def outcome(self, attempt: Attempt) -> dict[str, Any] | None:
-        """Return what the supervisor recorded, if it has."""
+    def recorded_end(self, attempt: events.Attempt) -> events.TaskEnded | None:
+        """Return how the attempt ended, if its supervisor has recorded that."""
         try:
-            return dict(json.loads(self.outcome_path(attempt.token).read_bytes()))
+            outcome = json.loads(self.outcome_path(attempt.token).read_bytes())
         except (FileNotFoundError, ValueError):
             return None
+        return events.TaskEnded(name=attempt.name, **outcome)
 
-    def _store(self, specs: Mapping[str, Spec]) -> None:
-        self._tasks.save(self.store, {"specs": {mark: asdict(spec) for mark, spec in specs.items()}})
+    def report(self, preview: Progress | None = None, *, charts: bool = False) -> BatchReport:
+        progress, has_runner = preview or self.progress, self.has_runner
+        if not preview and not has_runner and progress.running:
+            # Count the tasks that have ended since the runner died, in a copy that is never written back.
+            progress = Batch(self.host, self.workload, self.store).refresh()
+            for end in filter(None, list(map(self.recorded_end, progress.running.values()))):
+                progress.apply(end)
+        return describe(progress, has_runner=has_runner, charts=charts)
+
+    def _store(self, specs: Mapping[str, TaskSpec]) -> None:
+        self._tasks.save(self.store, {"specs": {key: asdict(spec) for key, spec in specs.items()}})
 
 
 def batches(host: Host, store: Host | None = None) -> list[Batch]:
@@ -149,7 +161,7 @@ def batches(host: Host, store: Host | None = None) -> list[Batch]:
 
 
 def _workload_in(folder: Path) -> str | None:
-    """A GPU is borrowed before the journal is begun."""
+    """A batch that borrows a GPU has a loan file before it has a journal."""
     with suppress(FileNotFoundError):
         return str(json.loads((folder / "loan.json").read_bytes())["workload"])
     return next((header["workload"] for header in Journal(folder / "journal.jsonl").read()), None)

@@ -1,4 +1,4 @@
-"""The runner's hold on each GPU. Operations run in threads, one at a time for a GPU, so that none delays a task."""
+"""Creates and destroys instances for the runner, in threads so that no task is delayed, one at a time on each GPU."""
 
 from __future__ import annotations
 
@@ -18,10 +18,11 @@ from ....hardware.gpu.nvml_writer import DEFAULT_BUSY_TIMEOUT, Writer
 from ....system.pause import PausedServices
 from ...mig.mode import Switch
 from ..plans.plan import Place
-from .schedule import CREATE, Operation
+from .events import CREATE
+from .schedule import Operation
 
 FOR_EVER = float("inf")
-# Where there are services to pause, waiting long for them to let go is pointless.
+# Used where services can be paused: they do not release an instance by themselves, so a long wait gains nothing.
 BRIEF_BUSY_TIMEOUT = 0.5
 
 
@@ -29,13 +30,13 @@ class NodeLock:
     """The node's lock, held while any of this process's threads changes a GPU."""
 
     def __init__(self, host: Host) -> None:
-        self._host, self._mutex, self._held, self._holders = host, threading.Lock(), ExitStack(), 0
+        self._host, self._mutex, self._taken, self._holders = host, threading.Lock(), ExitStack(), 0
 
     @contextmanager
     def shared(self) -> Iterator[None]:
         with self._mutex:
             if not self._holders:
-                self._held.enter_context(self._host.lock(FOR_EVER))
+                self._taken.enter_context(self._host.lock(FOR_EVER))
             self._holders += 1
         try:
             yield
@@ -43,25 +44,25 @@ class NodeLock:
             with self._mutex:
                 self._holders -= 1
                 if not self._holders:
-                    self._held.close()
+                    self._taken.close()
 
 
-class Card:
+class GpuWorker:
     """A GPU that is used whole never opens NVML."""
 
     def __init__(self, host: Host, uuid: str, lock: NodeLock, handles: ExitStack) -> None:
         self.uuid = uuid
         # Each instance's device; None where it has no single one, as after a kill halfway through making it.
-        self.standing: dict[Place, str | None] = {}
+        self.instances: dict[Place, str | None] = {}
         self.operation: Operation | None = None
         # When each operation has failed, since it last succeeded.
         self.failures: dict[Operation, list[float]] = {}
-        self.resting_until = 0.0
+        self.retry_at = 0.0
         self._host, self._lock, self._handles = host, lock, handles
         self._opened: tuple[Writer, Gpu] | None = None
 
     def device(self, place: Place) -> str | None:
-        return self.uuid if place.profile == WHOLE else self.standing.get(place)
+        return self.uuid if place.profile == WHOLE else self.instances.get(place)
 
     def canonical(self, place: Place) -> Place:
         """Spell a place as the driver does now: a plan may have been made while MIG was off."""
@@ -80,14 +81,14 @@ class Card:
                     self._read()
                 else:
                     self._destroy(writer, placement, pause_services)
-                    self.standing = {place: each for place, each in self.standing.items() if place != operation.place}
+                    self.instances = {place: each for place, each in self.instances.items() if place != operation.place}
             except FarfleetError:
                 self._read()
                 raise
             return began, time.time()
 
     def _require_mig(self) -> None:
-        """A reboot switches it off on some cards, and a node without systemd has no boot unit to see to that."""
+        """A reboot turns MIG off on some cards, and a node without systemd has no boot unit to turn it on again."""
         writer, gpu = self._open()
         if not gpu.mig_enabled:
             if pending := Switch(writer, Policy()).to(self.uuid, True):
@@ -111,14 +112,14 @@ class Card:
             # Without persistence mode, starting NVML takes about a second for each GPU.
             self._handles.enter_context(writer)
             self._opened = writer, writer.gpu(self.uuid)
-            self._note(self._opened[1])
+            self._remember(self._opened[1])
         return self._opened
 
     def _read(self) -> None:
-        self._note(self._open()[0].gpu(self.uuid))
+        self._remember(self._open()[0].gpu(self.uuid))
 
-    def _note(self, gpu: Gpu) -> None:
-        self.standing = {
+    def _remember(self, gpu: Gpu) -> None:
+        self.instances = {
             self._place(each.placement): each.devices[0].uuid
             if each.shape == InstanceShape.whole(each.placement)
             else None

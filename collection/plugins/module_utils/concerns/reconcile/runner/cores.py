@@ -15,10 +15,11 @@ from ....hardware.cpu.cpulist import Cpus
 from ....hardware.cpu.partitions import Partition
 from ....hardware.cpu.topology import Core
 from ....hardware.gpu import nvml
+from ....hardware.gpu.model import Gpu
 from . import processes
 from .batch import BATCHES, Batch
-from .processes import Process
-from .progress import Attempt
+from .events import Attempt
+from .processes import ProcessId
 
 CLAIMS = StateFile(f"{BATCHES}/.cores")
 CLAIMS_LOCK = f"{STATE_DIR}/{BATCHES}/.cores.lock"
@@ -31,7 +32,7 @@ def partitions(host: Host) -> dict[str, Cpus]:
 def choose_partition(
     host: Host, known: Mapping[str, Cpus], declared: str | bool | None, pci_addresses: Iterable[str]
 ) -> str | None:
-    """Unless one is `declared`, take the one with the most CPUs near the GPUs."""
+    """Unless a CPU partition is `declared`, take the one with the most CPUs near the GPUs."""
     if declared is not None or not known:
         return str(declared) if declared else None
     near = {cpu for address in pci_addresses for cpu in topology.cpus_near(host, address)}
@@ -44,8 +45,8 @@ def cores_of(host: Host, cpus: Cpus) -> list[Core]:
     return [replace(core, cpus=core.cpus & cpus) for core in known if core.cpus & cpus]
 
 
-def core_count(host: Host, partition: Cpus | None) -> int | None:
-    """Return how many one task could have."""
+def core_limit(host: Host, known: Mapping[str, Cpus], declared: str | bool | None, gpus: Iterable[Gpu]) -> int | None:
+    partition = known.get(choose_partition(host, known, declared, [gpu.pci_address for gpu in gpus]) or "")
     return len(cores_of(host, partition or cgroups.system_cpus(host) or topology.read_topology(host).online)) or None
 
 
@@ -59,7 +60,7 @@ class Cores:
     @cached_property
     def partition(self) -> Partition | None:
         assignment = self._batch.progress.assignment
-        addresses = [self._addresses.get(gpu["uuid"], "") for gpu in assignment.gpus]
+        addresses = [self._addresses.get(str(gpu.uuid), "") for gpu in assignment.gpus]
         name = choose_partition(self._host, partitions(self._host), assignment.settings.partition, addresses)
         return facts.partition_named(self._host, name) if name else None
 
@@ -71,7 +72,7 @@ class Cores:
     def _addresses(self) -> dict[str, str]:
         return {gpu.uuid: gpu.pci_address for gpu in nvml.Reader(self._host).snapshot(with_instances=False).gpus}
 
-    def claim(self, count: int, gpu: str, holder: Process) -> list[int] | None:
+    def claim(self, count: int, gpu: str, holder: ProcessId) -> list[int] | None:
         """Return CPUs that are `holder`'s for as long as it lives, or None if too few are free now."""
         if count > len(self._cores):
             where = f"partition {self.partition.name}" if self.partition else "this node"
@@ -79,8 +80,8 @@ class Cores:
         store = self._batch.store
         with store.lock(float("inf"), CLAIMS_LOCK):
             stored = CLAIMS.load(store).get("claims", ())
-            claims = [[owner, cpus] for owner, cpus in stored if Process(*owner).is_alive(self._batch.boot)]
-            claims = [claim for claim in claims if Process(*claim[0]) != holder]
+            claims = [[owner, cpus] for owner, cpus in stored if ProcessId(*owner).is_alive(self._batch.boot)]
+            claims = [claim for claim in claims if ProcessId(*claim[0]) != holder]
             own = (attempt.cpus for attempt in self._batch.progress.running.values())
             taken = {cpu for cpus in (*own, *(cpus for _, cpus in claims)) for cpu in cpus}
             free = [core for core in self._cores if not core.cpus & taken]
@@ -94,9 +95,8 @@ class Cores:
     def keep_others_off(self, running: Collection[Attempt]) -> None:
         """Move the tasks without `cpus` to the cores that no task has. If there are none, they share all."""
         left_over = self._allowed.difference(*(attempt.cpus for attempt in running)) or self._allowed
-        others = [
-            each.supervisor.pid for each in running if not each.cpus and each.supervisor.is_alive(self._batch.boot)
-        ]
+        unpinned = (attempt.supervisor for attempt in running if not attempt.cpus)
+        others = [supervisor.pid for supervisor in unpinned if supervisor.is_alive(self._batch.boot)]
         if others and self._is_pinning and not left_over == self._left_over == self._allowed:
             processes.confine(others, left_over)
             processes.confine(processes.descendants(others), left_over)
@@ -104,5 +104,5 @@ class Cores:
 
     @property
     def left_over(self) -> Sequence[int]:
-        """For a container, which inherits no affinity. Nothing, where that is every CPU."""
+        """The CPUs for a container without `cpus`, which inherits no affinity. Empty if it may use them all."""
         return () if self._left_over == self._allowed else sorted(self._left_over or ())

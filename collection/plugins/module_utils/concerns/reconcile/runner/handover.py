@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from ....core.converge import AnyResource, Resource
-from ....core.errors import Refused
+from ....core.errors import InvalidInput, Refused
 from ....core.host import Host
 from ....core.steps import Step
 from ....hardware.cpu.facts import partition_named
@@ -18,22 +18,22 @@ from ....hardware.gpu.model import WHOLE
 from ...mig.concern import BOOT_POLICY
 from ...mig.geometry import Geometry, GeometrySettings
 from ...mig.goals import MODE_ON
-from . import accounts, loan, report, service
+from . import accounts, borrowing, service
 from .batch import Batch, batches, node_key
 from .pending import Pending
-from .progress import QUEUED, RUNNING, Assignment, Progress, Settings
-from .specs import Spec, file_name
+from .progress import QUEUED, RUNNING, Assignment, BatchSettings, Progress
+from .specs import TaskSpec, file_name
 
 LOG_DIR = "/var/log/farfleet"
 
 
-def parse_specs(options: Mapping[str, Any], host: Host) -> dict[str, Spec]:
+def parse_specs(options: Mapping[str, Any], host: Host) -> dict[str, TaskSpec]:
     login = accounts.login_user(host, options.get("remote_user"))
-    return {name: replace(Spec.parse(fields), login=login) for name, fields in options["tasks"].items()}
+    return {name: replace(TaskSpec.from_json(fields), login=login) for name, fields in options["tasks"].items()}
 
 
-def settings_for(batch: Batch, options: Mapping[str, Any]) -> Settings:
-    return Settings(
+def settings_for(batch: Batch, options: Mapping[str, Any]) -> BatchSettings:
+    return BatchSettings(
         logs=str(batch.host.path(f"{LOG_DIR}/{file_name(batch.workload)}")),
         partition=options.get("partition"),
         pause_services=tuple(options.get("pause_services", ())),
@@ -41,46 +41,40 @@ def settings_for(batch: Batch, options: Mapping[str, Any]) -> Settings:
 
 
 @dataclass(frozen=True)
-class Outlook:
-    now: Progress
-    # Once the share is handed over.
-    then: Progress
+class BatchState:
+    current: Progress
+    handed_over: Progress
     is_current: bool
-    held: frozenset[str]
+    held_gpus: frozenset[str]
     has_runner: bool
 
     @property
-    def to_hold(self) -> frozenset[str]:
-        used = {place.gpu for place in self.then.assignment.places().values()}
-        return self.held | used if self.then.is_open else frozenset()
+    def gpus_to_hold(self) -> frozenset[str]:
+        used = {place.gpu for place in self.handed_over.assignment.places().values()}
+        return self.held_gpus | used if self.handed_over.is_open else frozenset()
 
 
-class BatchShare(Resource[Outlook, Step]):
-    """With no `specs`, the tasks on file are taken to be current, as the controller has found them to be.
+class BatchShare(Resource[BatchState, Step]):
+    """Without `specs`, the controller has found that the tasks on file are current.
 
-    Without `start`, the runner is left for later. It goes last, as nothing that it does can be undone.
+    Without `start`, the runner is started by a later request. This resource goes last: a task cannot be undone.
     """
 
+    name = "batch"
+
     def __init__(
-        self,
-        batch: Batch,
-        assignment: Assignment | None = None,
-        specs: Mapping[str, Spec] | None = None,
-        *,
-        start: bool = True,
+        self, batch: Batch, assignment: Assignment | None, specs: Mapping[str, TaskSpec] | None, *, start: bool
     ) -> None:
-        self.name = "batch"
         self._batch, self._assignment, self._specs, self._start = batch, assignment, specs, start
-        self._owner = records.workload_owner(batch.workload)
         self._has_started = False
 
-    def observe(self) -> Outlook:
+    def observe(self) -> BatchState:
         batch = self._batch
         now = then = batch.refresh()
         is_current = True
         if self._assignment and self._specs is not None:
-            then = batch.foresee(self._assignment, self._specs, node_key(batch.store))
-            is_current = batch.exists and (now.assignment, _marks(now)) == (then.assignment, _marks(then))
+            then = batch.preview(self._assignment, self._specs, node_key(batch.store))
+            is_current = (now.assignment, _fingerprints(now)) == (then.assignment, _fingerprints(then))
             if not is_current:
                 accounts.require_runnable({name: self._specs[name] for name in then.with_status(QUEUED)})
         elif self._assignment:
@@ -89,58 +83,59 @@ class BatchShare(Resource[Outlook, Step]):
         # In a preview, the partition may be about to be made.
         if not is_current and isinstance(partition, str) and not batch.host.read_only:
             partition_named(batch.host, partition)
-        return Outlook(now, then, is_current, batch.held_gpus(), batch.has_runner or self._has_started)
+        return BatchState(now, then, is_current, batch.held_gpus(), batch.has_runner or self._has_started)
 
-    def plan(self, observed: Outlook, upstream: Sequence[Step]) -> Sequence[Step]:
+    def plan(self, observed: BatchState, upstream: Sequence[Step]) -> Sequence[Step]:
         target, steps = f"workload {self._batch.workload}", []
-        # A loan has a hold of its own.
-        if observed.to_hold != observed.held and not observed.then.assignment.settings.profiling:
-            summary = "hold its GPUs for the batch" if observed.to_hold else "end the batch's hold on its GPUs"
+        # A profiling batch holds its GPU by borrowing it.
+        if observed.gpus_to_hold != observed.held_gpus and not observed.handed_over.assignment.settings.profiling:
+            summary = "hold its GPUs for the batch" if observed.gpus_to_hold else "end the batch's hold on its GPUs"
             steps.append(Step("hold_gpus", target, summary))
         if not observed.is_current:
-            queued = len(observed.then.with_status(QUEUED))
+            queued = len(observed.handed_over.with_status(QUEUED))
             steps.append(Step("queue_tasks", target, f"hand over its tasks, {queued} of them yet to start"))
-        if observed.then.is_open and not observed.has_runner and self._start:
-            verb = "resume" if observed.now.is_open and observed.now.origin else "start"
+        if observed.handed_over.is_open and not observed.has_runner and self._start:
+            verb = "resume" if observed.current.is_open and observed.current.origin else "start"
             steps.append(Step("start_batch", target, f"{verb} the batch"))
         return steps
 
     def apply(self, step: Step) -> None:
         batch = self._batch
         if step.action == "hold_gpus":
-            outlook = self.observe()
-            records.set_held(batch.host, self._owner, outlook.to_hold or outlook.held, held=bool(outlook.to_hold))
+            state = self.observe()
+            wanted = state.gpus_to_hold
+            records.set_held(batch.host, batch.owner, wanted or state.held_gpus, held=bool(wanted))
         elif step.action == "queue_tasks":
-            assert self._assignment and self._specs is not None, "only a preview comes without the tasks"
+            if self._assignment is None or self._specs is None:
+                raise InvalidInput("the share came without its tasks", where=step.target, remedy="Run again.")
             batch.submit(self._assignment, self._specs)
         else:
             service.start(batch)
             self._has_started = True
 
-    def restore(self, observed: Outlook) -> None:
+    def restore(self, observed: BatchState) -> None:
         if not self._batch.refresh().is_open:
-            records.set_held(self._batch.host, self._owner, records.owners(self._batch.host), held=False)
+            self._batch.release_gpus()
 
-    def view(self, observed: Outlook, steps: Sequence[Step]) -> Any:
-        progress = observed.then if steps else observed.now
+    def view(self, observed: BatchState, steps: Sequence[Step]) -> Any:
+        progress = observed.handed_over if steps else observed.current
         has_runner = observed.has_runner or any(step.action == "start_batch" for step in steps)
         return {"queued": sorted(progress.with_status(QUEUED)), "runner": has_runner}
 
-    def report(self, observed: Outlook, steps: Sequence[Step]) -> dict[str, Any]:
-        return {"batch": report.describe(self._batch, observed.then if steps else None)}
+    def report(self, observed: BatchState, steps: Sequence[Step]) -> dict[str, Any]:
+        return {"batch": self._batch.report(observed.handed_over if steps else None).to_json()}
 
 
 def resuming(batch: Batch) -> list[AnyResource]:
-    return [BatchShare(batch)] if batch.progress.assignment.settings.detached else []
+    return [BatchShare(batch, None, None, start=True)] if batch.progress.assignment.settings.detached else []
 
 
 def forgetting(batch: Batch) -> list[AnyResource]:
-    """Goes first, so that a batch that is under way stops every change."""
+    """This resource goes first, so that a batch that is under way stops the run before any change."""
 
     def is_due() -> bool:
         progress = batch.refresh()
-        running = [each for each in progress.running.values() if each.supervisor.is_alive(batch.boot)]
-        if batch.has_runner or running:
+        if batch.has_runner or batch.live_attempts():
             raise Refused(
                 f"its batch is under way, with {len(progress.with_status(QUEUED, RUNNING))} tasks to go",
                 where=f"workload {batch.workload}",
@@ -153,13 +148,13 @@ def forgetting(batch: Batch) -> list[AnyResource]:
 
 
 def forget(batch: Batch) -> None:
-    loan.give_back(batch)
-    records.set_held(batch.host, records.workload_owner(batch.workload), records.owners(batch.host), held=False)
+    borrowing.give_back(batch)
+    batch.release_gpus()
     shutil.rmtree(batch.folder)
 
 
 def boot_resources(host: Host) -> Sequence[AnyResource]:
-    """Boot restores no layout on a GPU that a batch holds, but MIG may have gone off, and then the batch resumes."""
+    """Turn MIG on again and resume each open batch. Its runner makes the instances, so no layout is restored."""
     resources: list[AnyResource] = []
     for batch in batches(host):
         target, progress = f"workload {batch.workload}", batch.progress
@@ -168,8 +163,9 @@ def boot_resources(host: Host) -> Sequence[AnyResource]:
             resources += [_mig_on(host, uuid) for uuid in sorted(used)]
             step = Step("start_batch", target, "resume the batch")
             resources.append(Pending(step, partial(service.start, batch, wait=False)))
-        elif loan.is_on_loan(batch):
-            resources.append(Pending(Step("give_back", target, "give its GPU back"), partial(loan.give_back, batch)))
+        elif borrowing.has_borrowed_gpu(batch):
+            step = Step("give_back", target, "give its GPU back")
+            resources.append(Pending(step, partial(borrowing.give_back, batch)))
     return resources
 
 
@@ -177,5 +173,5 @@ def _mig_on(host: Host, uuid: str) -> Geometry:
     return Geometry(host, BOOT_POLICY, lambda _: {uuid: MODE_ON}, GeometrySettings(), owner=None, name=uuid)
 
 
-def _marks(progress: Progress) -> dict[str, str]:
+def _fingerprints(progress: Progress) -> dict[str, str]:
     return {name: progress.records[name].spec for name in progress.assignment.places()}

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +16,27 @@ from ....core.host import write_atomically
 VERSION = 1
 # Covers the header's random id, by which a reader notices that the file was replaced.
 PREFIX_BYTES = 48
-Event = Mapping[str, Any]
+HEADER = "plan"
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Put the file's name into an error from a write or a sync, which would have none."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = str(path)
+        raise
 
 
 class Journal:
-    """Writers hold the batch's lock, and have read all that there is."""
+    """A writer must hold the batch's lock, and must have read the journal to its end."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self._prefix = b""
-        self._offset = 0
-        self._lines = 0
-        self._is_synced = True
+        self.path, self._is_synced = path, True
+        self._prefix, self._offset, self._lines = b"", 0, 0
 
-    def read(self) -> list[Event]:
+    def read(self) -> list[dict[str, Any]]:
         """Return what is new since the last call. In a new file, that starts with the header."""
         try:
             with self.path.open("rb") as file:
@@ -41,38 +49,33 @@ class Journal:
             return []
         return [self._parse(line) for line in lines]
 
-    def append(self, event: Event) -> None:
+    def append(self, event: Mapping[str, Any]) -> None:
         """Write an event whole or not at all. It then outlasts a kill, and after `sync` a power cut too."""
         line = json.dumps(event).encode() + b"\n"
-        with self.path.open("r+b", buffering=0) as file:
+        with naming(self.path), self.path.open("r+b", buffering=0) as file:
             try:
                 file.truncate(self._offset)
                 file.seek(self._offset)
                 while line:
                     line = line[file.write(line) :]
                 self._is_synced = False
-            except OSError as error:
+            except OSError:
                 file.truncate(self._offset)
-                error.filename = str(self.path)
                 raise
 
     def sync(self) -> None:
         if not self._is_synced:
-            with self.path.open("rb") as file:
-                try:
-                    os.fdatasync(file.fileno())
-                except OSError as error:
-                    error.filename = str(self.path)
-                    raise
+            with naming(self.path), self.path.open("rb") as file:
+                os.fdatasync(file.fileno())
             self._is_synced = True
 
-    def replace(self, header: Event) -> None:
-        line = {"version": VERSION, "id": secrets.token_hex(16), "event": "plan", **header}
+    def replace(self, header: Mapping[str, Any]) -> None:
+        line = {"version": VERSION, "id": secrets.token_hex(16), "event": HEADER, **header}
         write_atomically(self.path, json.dumps(line).encode() + b"\n")
 
-    def _parse(self, line: bytes) -> Event:
+    def _parse(self, line: bytes) -> dict[str, Any]:
         try:
-            event: Event = json.loads(line)
+            event: dict[str, Any] = json.loads(line)
             version = event["version"] if self._lines == 0 else event["event"] and VERSION
             is_newer = version > VERSION
         except (ValueError, KeyError, TypeError) as error:
@@ -82,11 +85,8 @@ class Journal:
                 remedy="Restore the file from a backup. Moving it aside runs this node's tasks again.",
             ) from error
         if is_newer:
-            raise Unsupported(
-                f"format version {version} comes from a newer farfleet",
-                where=str(self.path),
-                remedy="Upgrade farfleet.",
-            )
+            cause = f"format version {version} comes from a newer farfleet"
+            raise Unsupported(cause, where=str(self.path), remedy="Upgrade farfleet.")
         self._offset += len(line) + 1
         self._lines += 1
         return event

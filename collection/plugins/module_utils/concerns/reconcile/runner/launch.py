@@ -10,11 +10,11 @@ import pwd
 import re
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, cast
 
 from ....core.errors import InvalidInput, Unsupported
 from ....core.host import Host
@@ -23,16 +23,17 @@ from ....system.systemd import Systemd
 from ...runtime import cdi
 from . import accounts
 from .batch import Batch
+from .events import Attempt
 from .processes import MARKER
-from .progress import Attempt
-from .specs import Spec
+from .specs import TaskSpec
+from .supervisor import Order
 
 # Resolved at once, as the link to the current agent may move while a batch runs.
 IMPORT_ROOT = str(Path(__file__).parents[__name__.count(".")].resolve())
 SUPERVISE = f"import sys; sys.path.insert(0, sys.argv[1]); from {__package__}.supervisor import main; main()"
 INHERITED = ("PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL", "TZ")
-# In the environment of Docker's client, which runs as root, these would steer the client itself.
-STEERS_CLIENT = re.compile(r"PATH|HOME|TMPDIR|(LD|DOCKER|SSL|XDG)_.*|GO[A-Z]+|.*_PROXY", re.IGNORECASE)
+# These would change what Docker's client does, and it runs as root, so they reach the container through a pipe.
+AFFECTS_CLIENT = re.compile(r"PATH|HOME|TMPDIR|(LD|DOCKER|SSL|XDG)_.*|GO[A-Z]+|.*_PROXY", re.IGNORECASE)
 
 Supervisor = subprocess.Popen[bytes]
 
@@ -48,7 +49,7 @@ def removal_command(attempt: Attempt) -> list[str]:
 class Launcher:
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
-        # By the slice that they run in.
+        # By the systemd slice that they run in.
         self._spares: dict[str | None, Supervisor] = {}
 
     def spare(self, slice_name: str | None = None) -> Supervisor:
@@ -66,12 +67,11 @@ class Launcher:
             )
         return self._spares[slice_name]
 
-    def hand_over(self, order: Mapping[str, Any], slice_name: str | None) -> Supervisor:
+    def hand_over(self, order: Order, slice_name: str | None) -> Supervisor:
         supervisor = self._spares.pop(slice_name)
-        assert supervisor.stdin
-        # One that has died records no outcome, which counts as an interruption.
-        with suppress(BrokenPipeError), supervisor.stdin as pipe:
-            pipe.write(json.dumps(order).encode())
+        # A supervisor that has died records no outcome, which counts as an interruption.
+        with suppress(BrokenPipeError), cast(IO[bytes], supervisor.stdin) as pipe:
+            pipe.write(json.dumps(order._asdict()).encode())
         self.spare(slice_name)
         return supervisor
 
@@ -81,23 +81,23 @@ class Launcher:
             supervisor.kill()
             supervisor.communicate()
 
-    def order(self, spec: Spec, attempt: Attempt, cpus: Sequence[int], slice_name: str | None) -> dict[str, Any]:
+    def order(self, spec: TaskSpec, attempt: Attempt, cpus: Sequence[int], slice_name: str | None) -> Order:
         settings, user = self._batch.progress.assignment.settings, accounts.account_of(spec)
         own = {"CUDA_VISIBLE_DEVICES": attempt.device, MARKER: attempt.token}
-        order = {
-            "argv": spec.command,
-            "env": {**self._environment(user), **spec.env, **own},
-            "input": "",
-            "dir": accounts.directory_of(spec, user),
-            "user": accounts.credentials(user),
-            "cpus": cpus,
-            "timeout": spec.timeout,
-            "log": self._batch.progress.log_path(attempt.name),
-            "log_user": settings.log_user and accounts.credentials(accounts.account(settings.log_user)),
-            "outcome": str(self._batch.outcome_path(attempt.token)),
-            "cleanup": removal_command(attempt),
-        }
-        return order | self._in_container(spec, order, attempt, slice_name) if spec.image else order
+        order = Order(
+            argv=spec.command,
+            env={**self._environment(user), **spec.env, **own},
+            input="",
+            dir=accounts.directory_of(spec, user),
+            user=accounts.credentials(user),
+            log_user=accounts.credentials(accounts.account(settings.log_user)) if settings.log_user else None,
+            cpus=cpus,
+            timeout=spec.timeout,
+            log=self._batch.progress.log_path(attempt.name),
+            outcome=str(self._batch.outcome_path(attempt.token)),
+            cleanup=removal_command(attempt),
+        )
+        return self._in_container(spec, order, attempt, slice_name) if spec.image else order
 
     def _environment(self, user: pwd.struct_passwd) -> dict[str, str]:
         identity = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name, "SHELL": user.pw_shell}
@@ -105,11 +105,9 @@ class Launcher:
             return {**{name: os.environ[name] for name in INHERITED if name in os.environ}, **identity}
         return {**os.environ, **(identity if user.pw_uid != os.geteuid() else {})}
 
-    def _in_container(
-        self, spec: Spec, order: Mapping[str, Any], attempt: Attempt, slice_name: str | None
-    ) -> dict[str, Any]:
-        """No value appears among the arguments, which every user of the node can read."""
-        uid, gid, *groups = order["user"]
+    def _in_container(self, spec: TaskSpec, order: Order, attempt: Attempt, slice_name: str | None) -> Order:
+        """No `env` value is put in Docker's arguments, because every user of the node can read those."""
+        uid, gid, *groups = order.user
         environment = {
             **spec.env,
             "CUDA_VISIBLE_DEVICES": attempt.device,
@@ -117,23 +115,23 @@ class Launcher:
             # Images ask for `all`, which NVIDIA's runtime would add to the device from CDI.
             "NVIDIA_VISIBLE_DEVICES": "void" if self._uses_cdi else attempt.device,
         }
-        piped = {name: environment.pop(name) for name in spec.env if STEERS_CLIENT.fullmatch(name)}
-        for name in (name for name, value in piped.items() if "\n" in value):
+        piped = {name: environment.pop(name) for name in spec.env if AFFECTS_CLIENT.fullmatch(name)}
+        if name := next((name for name, value in piped.items() if "\n" in value), None):
             raise InvalidInput(f"a container's {name} cannot hold a line break", remedy="Correct the task's `env`.")
-        argv = ["docker", "run", "--rm", "--init", f"--name={order['cleanup'][-1]}", f"--user={uid}:{gid}"]
+        argv = ["docker", "run", "--rm", "--init", f"--name={order.cleanup[-1]}", f"--user={uid}:{gid}"]
         argv += [f"--group-add={group}" for group in groups if group != gid]
         argv += [f"--device={cdi.KIND}={attempt.device}" if self._uses_cdi else "--runtime=nvidia"]
         argv += [word for name in environment for word in ("-e", name)]
         argv += ["--env-file=/dev/stdin"] if piped else []
-        argv += [f"--cpuset-cpus={cpulist.render(order['cpus'])}"] if order["cpus"] else []
+        argv += [f"--cpuset-cpus={cpulist.render(order.cpus)}"] if order.cpus else []
         argv += [f"--cgroup-parent={slice_name}"] if slice_name else []
-        argv += [f"--mount={_bind_mount(order['dir'])}", f"--workdir={order['dir']}"] if spec.dir else []
-        return {
-            "argv": [*argv, "--", spec.image, *spec.command],
-            "env": {**os.environ, **environment, MARKER: attempt.token},
-            "input": "".join(f"{name}={value}\n" for name, value in piped.items()),
-            "dir": "/",
-        }
+        argv += [f"--mount={_bind_mount(order.dir)}", f"--workdir={order.dir}"] if spec.dir else []
+        return order._replace(
+            argv=[*argv, "--", str(spec.image), *spec.command],
+            env={**os.environ, **environment, MARKER: attempt.token},
+            input="".join(f"{name}={value}\n" for name, value in piped.items()),
+            dir="/",
+        )
 
     @cached_property
     def _uses_cdi(self) -> bool:

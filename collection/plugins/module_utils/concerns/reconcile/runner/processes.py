@@ -16,19 +16,19 @@ GRACE = 5.0
 POLL = 0.02
 
 
-class Process(NamedTuple):
-    """A pid alone is given to another process sooner or later."""
+class ProcessId(NamedTuple):
+    """Pids are reused, so a process is also known by its start time and the boot."""
 
     pid: int
     started: int
     boot: str
 
     @classmethod
-    def of(cls, pid: int, boot: str) -> Process:
+    def of(cls, pid: int, boot: str) -> ProcessId:
         return cls(pid, (_status(pid) or (0, -1))[1], boot)
 
     def is_alive(self, boot: str) -> bool:
-        return self.started >= 0 and self == Process.of(self.pid, boot)
+        return self.started >= 0 and self == ProcessId.of(self.pid, boot)
 
 
 def descendants(roots: Collection[int]) -> set[int]:
@@ -43,7 +43,7 @@ def descendants(roots: Collection[int]) -> set[int]:
 
 
 def marked(token: str) -> set[int]:
-    """Return what is left of an attempt that has lost its supervisor."""
+    """Return the processes of an attempt whose supervisor has died."""
     mark, found = f"{MARKER}={token}".encode(), set()
     for pid in _pids():
         with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
@@ -53,7 +53,7 @@ def marked(token: str) -> set[int]:
 
 
 def end_all(remaining: Callable[[], Collection[int]], grace: float = GRACE) -> None:
-    """Ask, then kill, until nothing remains: a process may fork while it is being ended."""
+    """Send SIGTERM, then SIGKILL, until nothing remains: a process may fork while it is being ended."""
     deadline, asked = time.monotonic() + grace, set[int]()
     while pids := remaining():
         is_overdue = time.monotonic() >= deadline

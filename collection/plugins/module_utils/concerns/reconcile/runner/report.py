@@ -1,103 +1,142 @@
-"""A batch as plain data: each task planned against actual. Times are seconds since work on the plan began."""
+"""A batch's report: each task, planned against actual. Times are seconds since work on the plan began."""
 
 from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from ....hardware.cpu import cpulist
 from ....hardware.gpu.model import WHOLE
-from ..plans.plan import Place
-from .batch import Batch
-from .progress import STATUSES, Attempt, Progress
-from .schedule import CREATE
+from ..plans.plan import GpuPlan, Place, PlannedInstance, Run
+from .events import CREATE, Attempt, InstanceChanged
+from .progress import CANCELLED, FAILED, RUNNING, STATUSES, Progress, gpu_to_json
+
+# A batch is RUNNING or one of these. A stalled one has work, and no runner.
+FINISHED, STALLED = "finished", "stalled"
 
 
-def describe(batch: Batch, foreseen: Progress | None = None, *, charts: bool = False) -> dict[str, Any]:
-    """`charts` adds the plan and what happened, both in the form of a plan's GPUs."""
-    progress = foreseen or _with_outcomes(batch)
+class TaskReport(NamedTuple):
+    name: str
+    status: str
+    gpu: int | None
+    gpu_uuid: str
+    placement: str | None
+    uuid: str | None
+    cpus: str | None
+    start: float | None
+    end: float | None
+    actual_start: float | None
+    actual_end: float | None
+    attempts: int
+    exit_code: int | None
+    reason: str | None
+    log: str
+
+
+class BatchReport(NamedTuple):
+    workload: str
+    state: str
+    profiling: bool
+    counts: Mapping[str, int]
+    planned_seconds: float
+    actual_seconds: float | None
+    problems: Sequence[str]
+    tasks: Sequence[TaskReport]
+    # Only where charts were asked for: the plan, and what happened in the form of a plan.
+    planned: Sequence[GpuPlan] | None = None
+    actual: Sequence[GpuPlan] = ()
+
+    @property
+    def unsuccessful(self) -> list[TaskReport]:
+        return [task for task in self.tasks if task.status in (FAILED, CANCELLED)]
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {**self._asdict(), "tasks": [task._asdict() for task in self.tasks]}
+        del fields["planned"], fields["actual"]
+        if self.planned is None:
+            return fields
+        planned = [gpu_to_json(gpu, self.profiling) for gpu in self.planned]
+        actual = [{**plan, "instances": gpu.to_json()["instances"]} for plan, gpu in zip(planned, self.actual)]
+        return {**fields, "planned": planned, "actual": actual}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> BatchReport:
+        tasks = [TaskReport(*(task[name] for name in TaskReport._fields)) for task in fields["tasks"]]
+        charts = {key: list(map(GpuPlan.from_json, fields[key])) for key in ("planned", "actual") if key in fields}
+        return cls(**{**fields, **charts, "tasks": tasks})
+
+
+def reports_in(result: Mapping[str, Any]) -> list[BatchReport]:
+    """Read a node's answer to the request `batch`."""
+    return list(map(BatchReport.from_json, result.get("batches", ())))
+
+
+def describe(progress: Progress, *, has_runner: bool, charts: bool) -> BatchReport:
     places = {**progress.assignment.places(), **{name: each.place for name, each in progress.running.items()}}
-    runs = {run["name"]: run for _, run in progress.assignment.runs()}
-    tasks = [_task(progress, name, place, runs.get(name, {})) for name, place in places.items()]
-    counts = Counter(task["status"] for task in tasks)
+    runs, gpus = {run.name: run for _, run in progress.assignment.runs()}, progress.assignment.gpus
+    tasks = [_task(progress, name, place, runs.get(name)) for name, place in places.items()]
+    counts = Counter(task.status for task in tasks)
     ends = [_since(progress, attempt.ended) or 0.0 for attempt in progress.attempts]
-    described = {
-        "workload": batch.workload,
-        "state": "finished" if not progress.is_open else "running" if batch.has_runner else "stalled",
-        "profiling": progress.assignment.settings.profiling,
-        "counts": {status: counts[status] for status in STATUSES},
-        "planned_seconds": max((run["end"] for run in runs.values()), default=0.0),
-        "actual_seconds": _since(progress, time.time()) if progress.is_open else max(ends, default=None),
-        "problems": progress.problems,
-        "tasks": tasks,
-    }
-    gpus = progress.assignment.gpus
-    return described | {"planned": gpus, "actual": [_actual(progress, gpu) for gpu in gpus]} if charts else described
+    report = BatchReport(
+        progress.workload,
+        FINISHED if not progress.is_open else RUNNING if has_runner else STALLED,
+        progress.assignment.settings.profiling,
+        {status: counts[status] for status in STATUSES},
+        max((run.end for run in runs.values()), default=0.0),
+        _since(progress, time.time()) if progress.is_open else max(ends, default=None),
+        progress.problems,
+        tasks,
+    )
+    return report._replace(planned=gpus, actual=[_actual(progress, gpu) for gpu in gpus]) if charts else report
 
 
-def _with_outcomes(batch: Batch) -> Progress:
-    """Count what has ended since the runner died, in a copy that is never written back."""
-    if batch.has_runner or not batch.progress.running:
-        return batch.progress
-    progress = Batch(batch.host, batch.workload, batch.store).refresh()
-    for attempt in list(progress.running.values()):
-        if outcome := batch.outcome(attempt):
-            progress.apply({"event": "end", "name": attempt.name, **outcome})
-    return progress
-
-
-def _task(progress: Progress, name: str, place: Place, run: Mapping[str, Any]) -> dict[str, Any]:
+def _task(progress: Progress, name: str, place: Place, run: Run | None) -> TaskReport:
     record = progress.records[name]
     attempt = progress.running.get(name, record.last)
     place = attempt.place if attempt else place
-    return {
-        "name": name,
-        "status": progress.status(name),
-        "gpu": next((gpu["index"] for gpu in progress.assignment.gpus if gpu["uuid"] == place.gpu), None),
-        "gpu_uuid": place.gpu,
-        "placement": None if place.profile == WHOLE else str(place),
-        "uuid": attempt and attempt.device,
-        "cpus": cpulist.render(attempt.cpus) if attempt and attempt.cpus else None,
-        "start": run.get("start"),
-        "end": run.get("end"),
-        "actual_start": attempt and _since(progress, attempt.started),
-        "actual_end": attempt and _since(progress, attempt.ended),
-        "attempts": record.attempts + (name in progress.running),
-        "exit_code": record.exit_code,
-        "reason": record.reason or None,
-        "log": progress.log_path(name),
-    }
+    return TaskReport(
+        name=name,
+        status=progress.status(name),
+        gpu=next((gpu.index for gpu in progress.assignment.gpus if gpu.uuid == place.gpu), None),
+        gpu_uuid=place.gpu,
+        placement=None if place.profile == WHOLE else str(place),
+        uuid=attempt.device if attempt else None,
+        cpus=cpulist.render(attempt.cpus) if attempt and attempt.cpus else None,
+        start=run.start if run else None,
+        end=run.end if run else None,
+        actual_start=_since(progress, attempt.started) if attempt else None,
+        actual_end=_since(progress, attempt.ended) if attempt else None,
+        attempts=record.attempts + (name in progress.running),
+        exit_code=record.exit_code,
+        reason=record.reason or None,
+        log=progress.log_path(name),
+    )
 
 
-def _actual(progress: Progress, gpu: Mapping[str, Any]) -> dict[str, Any]:
+def _actual(progress: Progress, gpu: GpuPlan) -> GpuPlan:
     def since(moment: float | None) -> float:
         return max(_since(progress, moment or time.time()) or 0.0, 0.0)
 
-    instances: list[dict[str, Any]] = []
-    latest: dict[Place, dict[str, Any]] = {}
-
-    def instance(place: Place, *, is_new: bool = False) -> dict[str, Any]:
-        if is_new or place not in latest:
-            latest[place] = {"profile": place.profile, "start": place.start, "span": place.span, "tasks": []}
-            latest[place] |= {"create_at": None, "ready_at": 0.0, "destroy_at": None, "gone_at": None}
-            instances.append(latest[place])
-        return latest[place]
-
-    happened: list[tuple[float, Any]] = [(each.started, each) for each in progress.attempts]
-    happened += [(each.started, each) for each in progress.running.values()]
-    happened += [(each.began, each) for each in progress.changes]
-    for began, each in sorted(
-        (pair for pair in happened if pair[1].place.gpu == gpu["uuid"]), key=lambda pair: pair[0]
-    ):
-        times = since(began), since(each.ended)
+    history: list[Attempt | InstanceChanged] = [*progress.attempts, *progress.running.values(), *progress.changes]
+    history.sort(key=lambda each: each.started if isinstance(each, Attempt) else each.began)
+    # Each instance with its runs, and the position there of the latest instance at each place.
+    instances, runs, latest = list[PlannedInstance](), list[list[Run]](), dict[Place, int]()
+    for each in (each for each in history if each.place.gpu == gpu.uuid):
+        if each.place not in latest or (isinstance(each, InstanceChanged) and each.action == CREATE):
+            latest[each.place] = len(instances)
+            instances.append(PlannedInstance(*each.place[1:], None, 0.0, None, None, ()))
+            runs.append([])
+        at = latest[each.place]
         if isinstance(each, Attempt):
-            instance(each.place)["tasks"].append({"name": each.name, "start": times[0], "end": times[1]})
+            runs[at].append(Run(each.name, since(each.started), since(each.ended)))
+        elif each.action == CREATE:
+            instances[at] = replace(instances[at], create_at=since(each.began), ready_at=since(each.at))
         else:
-            keys = ("create_at", "ready_at") if each.action == CREATE else ("destroy_at", "gone_at")
-            instance(each.place, is_new=each.action == CREATE).update(zip(keys, times))
-    return {**gpu, "instances": instances}
+            instances[at] = replace(instances[at], destroy_at=since(each.began), gone_at=since(each.at))
+    return replace(gpu, instances=tuple(replace(each, tasks=tuple(own)) for each, own in zip(instances, runs)))
 
 
 def _since(progress: Progress, moment: float | None) -> float | None:

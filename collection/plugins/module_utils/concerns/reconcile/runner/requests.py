@@ -16,7 +16,7 @@ from ....core.store import STATE_DIR
 from ....core.waiting import wait_for
 from ....hardware.gpu import nvml, records
 from ....hardware.gpu.selection import select
-from . import accounts, handover, loan, report, service, timings
+from . import accounts, borrowing, events, handover, service, timings
 from .batch import BATCHES, Batch, batches
 from .progress import CANCELLED, FAILED, QUEUED, RUNNING
 from .specs import profiling_name
@@ -49,7 +49,7 @@ def act(found: Sequence[Batch], options: Mapping[str, Any], policy: Policy) -> d
         wait_for(lambda: [batch.workload for batch in awaited if _is_at_work(batch)], LONGEST_WAIT, POLL)
     for batch in chosen:
         batch.refresh()
-    described = [report.describe(each, charts=bool(options.get("charts"))) for each in chosen]
+    described = [each.report(charts=bool(options.get("charts"))).to_json() for each in chosen]
     return {"changed": changed or bool(affected), "affected": affected, "batches": described}
 
 
@@ -59,15 +59,15 @@ def _resume(batch: Batch, policy: Policy) -> bool:
 
 def cancel(batch: Batch, names: Collection[str] | None, policy: Policy) -> list[str]:
     """Return once the tasks' processes are gone and, if that ends the batch, its instances too."""
-    if batch.store.read_only or not (batch.progress.is_open or loan.is_on_loan(batch)):
+    if batch.store.read_only or not (batch.progress.is_open or borrowing.has_borrowed_gpu(batch)):
         return _among(batch, names, QUEUED, RUNNING)
     with batch.locked():
         if cancelled := _among(batch, names, QUEUED, RUNNING):
-            batch.record("cancel", names=cancelled)
+            batch.record(events.TasksCancelled(cancelled))
     if batch.progress.assignment.settings.detached and batch.progress.is_open:
         _resume(batch, policy)
     elif names is None:
-        # Unless its command is still there to do so.
+        # Clear up after a `farfleet run` that was killed. A live one holds this lock, and clears up itself.
         with suppress(Locked), batch.store.lock(0, session_lock(batch)):
             service.run(batch)
             give_back(batch, policy)
@@ -83,10 +83,10 @@ def retry(batch: Batch, names: Collection[str] | None, policy: Policy) -> list[s
         return retried
     with batch.host.lock(policy.lock_timeout):
         owners, places = records.owners(batch.host), batch.progress.assignment.places()
-        if any(owners.get(places[name].gpu) != records.workload_owner(batch.workload) for name in retried):
+        if any(owners.get(places[name].gpu) != batch.owner for name in retried):
             raise Refused("its GPUs have another owner now", where=f"workload {batch.workload}", remedy="Run site.yml.")
         with batch.locked():
-            batch.record("retry", names=_among(batch, retried, FAILED, CANCELLED))
+            batch.record(events.TasksRetried(_among(batch, retried, FAILED, CANCELLED)))
         converge(handover.resuming(batch), policy, check_mode=False)
     return retried
 
@@ -97,9 +97,9 @@ def session_lock(batch: Batch) -> str:
 
 
 def give_back(batch: Batch, policy: Policy) -> None:
-    if loan.is_on_loan(batch):
+    if borrowing.has_borrowed_gpu(batch):
         with batch.host.lock(policy.lock_timeout):
-            loan.give_back(batch)
+            borrowing.give_back(batch)
 
 
 def _among(batch: Batch, names: Collection[str] | None, *statuses: str) -> list[str]:
@@ -120,14 +120,14 @@ def _is_at_work(batch: Batch) -> bool:
 
 
 def _profile(options: Mapping[str, Any], host: Host, policy: Policy) -> dict[str, Any]:
-    """Start measuring `tasks` on the first of `gpus` that is free. Asked again meanwhile, it lets that go on."""
+    """Start measuring `tasks` on the first of `gpus` that is free. If that is under way, let it go on."""
     lender = records.workload_owner(options["name"])
     batch = Batch(host, profiling_name(options["name"]))
     specs = handover.parse_specs(options, host)
     accounts.require_runnable(specs)
     with host.lock(policy.lock_timeout):
         if not batch.refresh().is_open:
-            loan.give_back(batch)
+            borrowing.give_back(batch)
             held = {uuid for uuid, record in records.load(host).items() if record.held}
             gpus = [gpu for gpu in select(nvml.observe(host), options["gpus"]) if gpu.uuid not in held]
             if not gpus:
@@ -140,7 +140,7 @@ def _profile(options: Mapping[str, Any], host: Host, policy: Policy) -> dict[str
             wanted = {name: (spec, options["profiles"][name]) for name, spec in specs.items()}
             settings = handover.settings_for(batch, options)
             if gpu.mig_capable:
-                loan.borrow(batch, gpu.uuid, policy, lender=lender, pause=settings.pause_services)
+                borrowing.borrow(batch, gpu.uuid, policy, lender=lender, pause=settings.pause_services)
             batch.submit(*timings.trials(gpu, wanted, (), settings), afresh=True)
         converge(handover.resuming(batch), policy, check_mode=False)
-    return {"changed": True, "batches": [report.describe(batch)]}
+    return {"changed": True, "batches": [batch.report().to_json()]}

@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..plans.plan import Place
+from .events import CREATE, DESTROY
 from .progress import Assignment
-
-CREATE, DESTROY = "create", "destroy"
 
 
 @dataclass
-class Slot:
+class TaskQueue:
     """A planned instance, with the tasks that have yet to start on it."""
 
     place: Place
@@ -28,26 +27,23 @@ class Operation(NamedTuple):
     place: Place
 
 
-def slots_of(assignment: Assignment) -> list[Slot]:
+def queues_of(assignment: Assignment) -> list[TaskQueue]:
     """Tasks from an earlier plan go first, so that one that is retried or interrupted does not lose its turn."""
-    earlier: dict[Place, Slot] = {}
-    for name, fields in assignment.earlier.items():
-        earlier.setdefault(Place(*fields), Slot(Place(*fields))).queue.append(name)
+    earlier: dict[Place, TaskQueue] = {}
+    for name, place in assignment.earlier.items():
+        earlier.setdefault(place, TaskQueue(place)).queue.append(name)
     planned = (
-        Slot(
-            Place.of(gpu, instance),
-            instance["create_at"] or 0.0,
-            instance["destroy_at"] or 0.0,
-            deque(run["name"] for run in instance["tasks"]),
+        TaskQueue(
+            gpu.place_of(each), each.create_at or 0.0, each.destroy_at or 0.0, deque(run.name for run in each.tasks)
         )
         for gpu in assignment.gpus
-        for instance in gpu["instances"]
-        if instance["tasks"]
+        for each in gpu.instances
+        if each.tasks
     )
     return [*earlier.values(), *planned]
 
 
-def waiting(slots: Sequence[Slot], is_startable: Callable[[str], bool]) -> list[Slot]:
+def waiting(slots: Sequence[TaskQueue], is_startable: Callable[[str], bool]) -> list[TaskQueue]:
     """Return the slots that have a task to start, with that task at the head of their queues."""
     for slot in slots:
         while slot.queue and not is_startable(slot.queue[0]):
@@ -55,7 +51,7 @@ def waiting(slots: Sequence[Slot], is_startable: Callable[[str], bool]) -> list[
     return [slot for slot in slots if slot.queue]
 
 
-def due(slots: Sequence[Slot], busy: Collection[Place]) -> Iterator[Slot]:
+def due(slots: Sequence[TaskQueue], busy: Collection[Place]) -> Iterator[TaskQueue]:
     """Yield the waiting slots whose slices no work holds and no earlier slot needs."""
     for position, slot in enumerate(slots):
         if not any(map(slot.place.overlaps, [*busy, *(earlier.place for earlier in slots[:position])])):
@@ -63,18 +59,18 @@ def due(slots: Sequence[Slot], busy: Collection[Place]) -> Iterator[Slot]:
 
 
 def next_operation(
-    slots: Sequence[Slot],
-    standing: Mapping[Place, str | None],
+    slots: Sequence[TaskQueue],
+    existing: Mapping[Place, str | None],
     busy: Collection[Place],
     destroy_at: Mapping[Place, float],
 ) -> Operation | None:
-    """`slots` are one GPU's waiting ones. `standing` has each instance's device: None if it has no whole one."""
+    """`slots` are one GPU's waiting ones. `existing` has each instance's device: None if it is split or half made."""
     ready = [
         (slot.create_at, Operation(CREATE, slot.place))
         for slot in due(slots, busy)
-        if not any(map(slot.place.overlaps, standing))
+        if not any(map(slot.place.overlaps, existing))
     ]
-    for place, device in standing.items():
+    for place, device in existing.items():
         successor = next((slot for slot in slots if slot.place.overlaps(place)), None)
         if successor and (successor.place != place or device is None) and place not in busy:
             ready.append((destroy_at.get(place, 0.0), Operation(DESTROY, place)))

@@ -5,19 +5,20 @@ from __future__ import annotations
 import secrets
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from functools import partial
+from subprocess import DEVNULL
 
 from ....core.converge import converge
 from ....core.errors import FarfleetError, Locked, from_os_error
 from ....core.host import Host
 from ....core.steps import Policy
 from ....core.waiting import wait_for
-from ....hardware.gpu import records
 from ....system.boot_unit import agent_command
 from ....system.systemd import Systemd
 from ....transport import bundle
-from . import loan, timings
+from . import borrowing, events, timings
 from .batch import Batch
 from .launch import has_units
 from .loop import Runner, publishing
@@ -33,7 +34,7 @@ UNIT_PROPERTIES = (
 
 
 def main(arguments: Sequence[str]) -> int:
-    """The workload's name comes in hexadecimal, as systemd would read much into it."""
+    """The workload's name comes in hexadecimal, because systemd expands `%` and `$` in arguments."""
     try:
         run(Batch(Host.local(read_only=False), bytes.fromhex(arguments[0]).decode()))
     except Locked:
@@ -45,32 +46,31 @@ def main(arguments: Sequence[str]) -> int:
 
 def run(batch: Batch) -> None:
     """Work until the batch has ended, and give its GPUs up."""
-    holds_gpus = batch.refresh().assignment.settings.detached or loan.is_on_loan(batch)
+    holds_gpus = batch.refresh().assignment.settings.detached or borrowing.has_borrowed_gpu(batch)
     Runner(batch, partial(_release, batch) if holds_gpus else None).run()
 
 
 def _release(batch: Batch) -> None:
-    host, owner = batch.host, records.workload_owner(batch.workload)
-    timings.harvest(batch)
+    timings.cache_results(batch)
     try:
-        if loan.is_on_loan(batch):
-            loan.give_back(batch)
+        if borrowing.has_borrowed_gpu(batch):
+            borrowing.give_back(batch)
         else:
-            records.set_held(host, owner, records.owners(host), held=False)
+            batch.release_gpus()
             converge(publishing(batch), Policy(), check_mode=False)
     except FarfleetError as error:
-        batch.record("problem", text=str(error))
+        batch.record(events.ProblemFound(str(error)))
 
 
 def start(batch: Batch, *, wait: bool = True) -> None:
-    """Boot does not `wait`: the runner is ordered after it."""
+    """The boot unit must not `wait`, because systemd starts the runner only after that unit."""
     host = batch.host
     bundle.install(host)
     with batch.locked():
         if batch.has_runner:
             return
-        # Also finds a full disk while there is somebody to tell.
-        batch.record("runner", process=None)
+        # This write also finds a full disk now, while the error can still reach the user.
+        batch.record(events.RunnerChanged(time.time(), None))
     command = [*agent_command(host, "runner"), batch.workload.encode().hex()]
     if has_units(host):
         options = [f"--unit={UNIT_PREFIX}-{secrets.token_hex(4)}", *(f"--property={each}" for each in UNIT_PROPERTIES)]
@@ -96,12 +96,5 @@ def _awaits_runner(batch: Batch) -> list[str]:
 def _detach(batch: Batch, command: Sequence[str]) -> None:
     """The shell exits at once, so the runner is nobody's child."""
     with (batch.folder / "runner.log").open("ab") as log:
-        subprocess.run(
-            ["/bin/sh", "-c", '"$@" &', "sh", *command],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            cwd="/",
-            start_new_session=True,
-            check=True,
-        )
+        shell = ["/bin/sh", "-c", '"$@" &', "sh", *command]
+        subprocess.run(shell, stdin=DEVNULL, stdout=log, stderr=log, cwd="/", start_new_session=True, check=True)

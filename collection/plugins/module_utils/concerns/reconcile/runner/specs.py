@@ -10,21 +10,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-# Of the 255 that a file's name may have.
+# A file's name may have 255 bytes; the rest is for a hash and a suffix.
 NAME_BYTES = 200
 
 
 class Fingerprint(NamedTuple):
     """Keyed with the node's secret, so that it cannot be used to guess an `env` value."""
 
-    # Differs where the task's result could.
+    # Changes with anything that could change the task's result.
     content: str
-    # Differs for a change of limits too.
+    # Also changes with `timeout`, `retries` and `cpus`.
     spec: str
 
 
 @dataclass(frozen=True)
-class Spec:
+class TaskSpec:
     command: tuple[str, ...] = ()
     image: str | None = None
     capabilities: tuple[str, ...] = ()
@@ -36,11 +36,12 @@ class Spec:
     timeout: float | None = None
     retries: int = 0
     cpus: int = 0
-    # Who handed it over, and runs it if it names no user. A colleague's run repeats nothing, so this is no content.
+    # Who handed the task over, and runs it if it names no `user`.
+    # Left out of the fingerprint, so that another user's run does not repeat finished tasks.
     login: str = ""
 
     @classmethod
-    def parse(cls, fields: Mapping[str, Any]) -> Spec:
+    def from_json(cls, fields: Mapping[str, Any]) -> TaskSpec:
         """The inverse of `dataclasses.asdict`."""
         return cls(**{**fields, "command": tuple(fields["command"]), "capabilities": tuple(fields["capabilities"])})
 
