@@ -28,11 +28,11 @@ from ..plugin_utils.inputs.schemas import require_none
 
 
 class Question(NamedTuple):
-    """What one host asks of the others: to start their batches, to profile or, with neither, to be observed."""
+    """What one host asks of the others. With neither field, it asks to observe them."""
 
-    # The asking task's id, and the hosts of its play.
+    # To start their batches: the asking task's id, and the hosts of its play.
     start: tuple[str, Sequence[str]] | None = None
-    # ProfilingJobs by host.
+    # To profile: the ProfilingJobs by host.
     profile: Mapping[str, Sequence[Sequence[Any]]] | None = None
 
 
@@ -157,20 +157,18 @@ class ActionModule(ConcernAction):
     def _observe(self) -> Result:
         """Return this host as a MemberSurvey, or a failed result."""
         request = pools.member_request(self.request(self.declaration), self.declaration)
-        result = self.ask_node(SurveyRequest([*self._mig_request(), request]).as_request())
+        requests, mig = [request], self.variable("farfleet_mig")
+        if mig is not None:
+            # Ask which GPUs `farfleet_mig` claims, whether or not it may yet change them.
+            options = options_for_node("mig", mig, self.context("mig"))
+            requests = [Request("mig", options, Policy(frozenset(OptIn))), request]
+        result = self.ask_node(SurveyRequest(requests).as_request())
         if result.get("failed"):
             return result
         answer = SurveyAnswer.from_json(result).previews[pools.MEMBER]
         if answer.failure:
             raise answer.failure.as_error()
         return pools.as_member(self, self.declaration, request, answer).to_json()
-
-    def _mig_request(self) -> list[Request]:
-        """Ask which GPUs `farfleet_mig` claims, whether or not it may yet change them."""
-        declaration = self.variable("farfleet_mig")
-        if declaration is None:
-            return []
-        return [Request("mig", options_for_node("mig", declaration, self.context("mig")), Policy(frozenset(OptIn)))]
 
 
 def _first_failure(results: Mapping[str, Result], pool: Pool) -> Result | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -85,13 +85,10 @@ def _times(session: Session, source: TaskFile) -> Times:
 def _print(session: Session, times: Times, *, as_json: bool) -> None:
     delays = {} if session.is_whole else session.delays()
     if as_json:
-        instances = {name: {"create": create, "destroy": destroy} for name, (create, destroy) in delays.items()}
-        click.echo(json.dumps({"version": 1, "model": session.model.key, "instances": instances, "tasks": times}))
-    else:
-        _print_tables(delays, times)
+        by_name = {name: {"create": create, "destroy": destroy} for name, (create, destroy) in delays.items()}
+        click.echo(json.dumps({"version": 1, "model": session.model.key, "instances": by_name, "tasks": times}))
+        return
 
-
-def _print_tables(delays: Mapping[str, Sequence[float]], times: Times) -> None:
     def table(first: str, *rest: str) -> Table:
         return Table(Column(first, overflow="fold"), *(Column(each, justify="right") for each in rest), box=None)
 

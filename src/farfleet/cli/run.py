@@ -24,8 +24,8 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs impor
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.profiling import measured_times
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import misfits, resolve_sizes, times_on
 
-from ..drawing.batches import batch_report, write_chart
-from ..drawing.gantt import chart_format
+from ..drawing.batches import batch_report, chart_panels
+from ..drawing.gantt import chart_format, write_gantt
 from ..drawing.labels import counted, seconds
 from ..drawing.progress import planning_progress
 from ..drawing.report import plan_report
@@ -53,7 +53,9 @@ def command(gpu: str, taskfile: Path, no_mig: bool, allow: tuple[str, ...], step
     session = Session(gpu, Narrator(), no_mig=no_mig, allow=allow, step=step)
     source = read_task_file(taskfile, session.login)
     if not session.is_whole:
-        require_none(misfits(list(map(_with_placeholder_time, source.tasks)), [session.pool_gpu()]))
+        # With a placeholder time, a task that is too large for the GPU is refused before anything is profiled.
+        assumed = [task if _is_timed(task) else replace(task, seconds={"": {WHOLE: 1.0}}) for task in source.tasks]
+        require_none(misfits(assumed, [session.pool_gpu()]))
     with session.holding_gpu():
         tasks = _timed(session, source)
         if not tasks:
@@ -63,18 +65,13 @@ def command(gpu: str, taskfile: Path, no_mig: bool, allow: tuple[str, ...], step
     batch = session.batch.report(charts=True)
     Console().print(batch_report(batch))
     if gantt:
-        write_chart([batch], gantt)
+        write_gantt(chart_panels([batch]), gantt)
     if unsuccessful := len(source.tasks) - batch.counts["done"]:
         raise FarfleetError(f"{unsuccessful} of {counted(len(source.tasks), 'task')} did not succeed")
 
 
 def _is_timed(task: Task) -> bool:
     return any(task.seconds.values())
-
-
-def _with_placeholder_time(task: Task) -> Task:
-    """With any time, a task that is too large for the GPU can be refused before anything is profiled."""
-    return task if _is_timed(task) else replace(task, seconds={"": {WHOLE: 1.0}})
 
 
 def _timed(session: Session, source: TaskFile) -> list[Task]:

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 from rich.console import Console
 
-from ..drawing.batches import batch_report, write_chart
-from ..drawing.gantt import chart_format
+from ..drawing.batches import batch_report, chart_panels
+from ..drawing.gantt import chart_format, write_gantt
 from ..running import nodes
 from . import _batches
 
@@ -32,5 +32,5 @@ def command(workload: str | None, inventory: tuple[str, ...], limit: str, as_jso
     if not answers.batches:
         click.echo("No batch was found.", err=True)
     elif gantt:
-        write_chart([batch for _, batch in answers.batches], gantt)
+        write_gantt(chart_panels([batch for _, batch in answers.batches]), gantt)
     answers.require_all()

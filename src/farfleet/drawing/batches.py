@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from rich.console import RenderableType, group
 from rich.table import Column, Table
@@ -14,7 +13,6 @@ from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.p
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import report
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import OFFLINE
 
-from .gantt import write_gantt
 from .labels import counted, seconds
 from .terminal import TerminalChart
 
@@ -22,11 +20,7 @@ _MOST_ROWS = 40
 _STYLES = {"failed": "red", "running": "cyan", "cancelled": "yellow", "queued": "dim", "done": "green"}
 
 
-def write_chart(batches: Sequence[report.BatchReport], path: Path) -> None:
-    write_gantt(_charts(batches), path)
-
-
-def _charts(batches: Sequence[report.BatchReport]) -> dict[str, list[GpuPlan]]:
+def chart_panels(batches: Sequence[report.BatchReport]) -> dict[str, list[GpuPlan]]:
     planned = [replace(gpu, node=gpu.node or OFFLINE) for batch in batches for gpu in batch.planned or ()]
     actual = [replace(gpu, node=gpu.node or OFFLINE) for batch in batches for gpu in batch.actual]
     return {"Planned": planned, "Actual": actual}
@@ -40,14 +34,13 @@ def batch_report(batch: report.BatchReport, host: str = "") -> Iterator[Renderab
     if batch.state == report.STALLED:
         yield Text("It has no runner. Run the same playbook or command again to resume it.", style="yellow")
     yield from (Text(problem, style="red") for problem in batch.problems)
-    tasks = batch.tasks
-    if tasks:
+    if tasks := batch.tasks:
         yield _table(tasks)
     if len(tasks) > _MOST_ROWS:
         yield Text(f"... and {counted(len(tasks) - _MOST_ROWS, 'more task')}; `farfleet status --json` has them all.")
     for task in [task for task in tasks if task.status == "failed"][:_MOST_ROWS]:
         yield Text(f"{task.name} {task.reason}. Log: {task.log}", style="red")
-    charts = _charts([batch])
+    charts = chart_panels([batch])
     horizon = max((gpu.end for gpus in charts.values() for gpu in gpus), default=0.0)
     for title, gpus in charts.items():
         if any(gpu.end for gpu in gpus):

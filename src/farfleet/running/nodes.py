@@ -23,12 +23,10 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas impor
 from ..drawing.labels import counted, some
 from ..inventory import run_module
 
-HERE = ""
-
 
 @dataclass(frozen=True)
 class Answers:
-    # Both by host.
+    # Both by host. This machine, when asked directly, is "".
     results: dict[str, dict[str, Any]]
     errors: dict[str, str]
 
@@ -47,7 +45,7 @@ def ask(options: Mapping[str, Any], inventory: Sequence[str], limit: str | None)
     if not inventory:
         host, store = Host.local(read_only=options["action"] == "status"), own_store()
         found = batches(host) + (batches(host, store) if store.root != host.root else [])
-        return Answers({HERE: requests.act(found, given, Policy())}, {})
+        return Answers({"": requests.act(found, given, Policy())}, {})
     outcomes = sorted(run_module("batch", _literal(given), inventory, limit).items())
     return Answers(
         {host: each.result for host, each in outcomes if each.status == "ok"},

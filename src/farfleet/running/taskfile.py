@@ -41,7 +41,8 @@ def read_task_file(path: Path, login: str) -> TaskFile:
     specs = {task.name: replace(spec_of(task), dir=_directory(task), login=login) for task in tasks}
     schemas.require_none(fault for task in tasks for fault in _faults(task, specs[task.name], is_manifest))
     if not is_manifest:
-        specs = {name: replace(spec, script=_digest(_script(spec))) for name, spec in specs.items()}
+        for name, spec in specs.items():
+            specs[name] = replace(spec, script=hashlib.sha256(_script(spec).read_bytes()).hexdigest())
     return TaskFile(path, is_manifest, tasks, specs)
 
 
@@ -96,8 +97,3 @@ def _faults(task: Task, spec: TaskSpec, is_manifest: bool) -> Iterator[FarfleetE
 
 def _script(spec: TaskSpec) -> Path:
     return Path(accounts.directory_of(spec, accounts.account_of(spec)), spec.command[1])
-
-
-def _digest(script: Path) -> str:
-    with script.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

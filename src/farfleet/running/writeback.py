@@ -101,13 +101,10 @@ def _unshared(parent: Any, key: str) -> Any:
     """Return a mapping that no other task shares through an anchor."""
     child = parent[key]
     if child.anchor.value or parent.merge or parent.anchor.value:
-        parent[key] = CommentedMap({name: _flow(value) for name, value in child.items()})
+        copies = {name: CommentedMap(dict(value)) for name, value in child.items() if isinstance(value, dict)}
+        parent[key] = CommentedMap({**child, **copies})
         parent[key].fa.set_flow_style()
     return parent[key]
-
-
-def _flow(value: Any) -> Any:
-    return CommentedMap(dict(value)) if isinstance(value, dict) else value
 
 
 def _unsafe(source: TaskFile) -> InvalidInput:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -31,15 +32,10 @@ class MemberBatch(NamedTuple):
     tasks: Mapping[str, KnownTask]
     made: Sequence[Place]
 
-    def to_json(self) -> dict[str, Any]:
-        tasks = {name: [*task[:-1], list(task.place or ())] for name, task in self.tasks.items()}
-        return {"tasks": tasks, "made": list(map(list, self.made))}
-
     @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> MemberBatch:
-        rows = fields["tasks"].items()
-        tasks = {name: KnownTask._make([*facts, Place(*place) if place else None]) for name, (*facts, place) in rows}
-        return cls(tasks, [Place(*place) for place in fields["made"]])
+    def from_json(cls, rows: Mapping[str, Any], made: Sequence[Any]) -> MemberBatch:
+        tasks = {name: KnownTask._make([*facts, at and Place(*at)]) for name, (*facts, at) in rows.items()}
+        return cls(tasks, list(map(Place._make, made)))
 
 
 class MemberAnswer(NamedTuple):
@@ -58,13 +54,13 @@ class MemberAnswer(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         shares = [share.to_json() for share in self.shares]
-        batches = {workload: batch.to_json() for workload, batch in self.batches.items()}
-        return {**self._asdict(), "shares": shares, "batches": batches, "timings": self.timings._asdict()}
+        # Named tuples become lists, because Ansible keeps no other sequence in a variable.
+        return dict(json.loads(json.dumps(self._asdict() | {"shares": shares})))
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> MemberAnswer:
         return cls._make(fields[name] for name in cls._fields)._replace(
             shares=list(map(Share.from_json, fields["shares"])),
-            batches={workload: MemberBatch.from_json(batch) for workload, batch in fields["batches"].items()},
-            timings=Timings(**fields["timings"]),
+            batches={workload: MemberBatch.from_json(*batch) for workload, batch in fields["batches"].items()},
+            timings=Timings(*fields["timings"]),
         )

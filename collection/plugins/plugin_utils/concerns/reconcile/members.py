@@ -131,7 +131,7 @@ class Member:
         if self.drains and gpu.uuid not in self.answer.held_gpus:
             return []
         # The runner may have made an instance and started a task on it since the node read its journal.
-        own = {at for place in self.batch.made if place.gpu == gpu.uuid for at in place.slices}
+        own = {place.start + at for place in self.batch.made if place.gpu == gpu.uuid for at in range(place.span)}
         busy = (each.placement for each in gpu.instances if any(device.processes for device in each.devices))
         return [Standing(placement, math.inf) for placement in busy if own.isdisjoint(placement.slices)]
 

@@ -10,16 +10,13 @@ from ....module_utils.concerns.reconcile.plans.share import Share
 from ....module_utils.concerns.reconcile.runner.report import BatchReport
 from ....module_utils.hardware.gpu.model import WHOLE
 
+SHOWN_FIGURES = ("makespan", "lower_bound", "makespans")
+
 
 def describe_share(share: Share, result: Mapping[str, Any]) -> dict[str, Any]:
     """`result` is the node's; in a preview, a device yet to be made has no UUID."""
-    described = {
-        "workload": share.workload,
-        "plan_hash": share.inputs,
-        "makespan": share.figures.makespan,
-        "lower_bound": share.figures.lower_bound,
-        "makespans": share.figures.makespans._asdict(),
-    }
+    figures = {key: value for key, value in share.figures.to_json().items() if key in SHOWN_FIGURES}
+    described = {"workload": share.workload, "plan_hash": share.inputs, **figures}
     if share.figures.static:
         return {**described, "tasks": _static_tasks(share, result["gpus"])}
     return described | describe_batch(BatchReport.from_json(result["batch"]), share.host)

@@ -24,17 +24,14 @@ def plan_static(
     known, basis = KnownShares.find(workload, hosts, members, filed), workload.basis(hosts)
     for shares in (known.in_file, known.on_nodes):
         is_complete = len(shares) == len(hosts)
-        is_current = all(_is_current(workload, basis, member, shares.get(member.host)) for member in members)
+        own = ((member, shares.get(member.host)) for member in members)
+        is_current = all(share and share.stamp == _stamp(workload, basis, member, share.gpus) for member, share in own)
         if is_current and _belong_together(shares, workload, complete=is_complete):
             return Decision(shares_to_send(members, shares), PoolPlan.of(shares.values()) if is_complete else None)
         if workload.pulled and len(hosts) > 1:
             raise needs_plan_file(workload)
     shares = _new_plan(workload, hosts, members, known).shares()
     return Decision(shares_to_send(members, shares), PoolPlan.of(shares.values()))
-
-
-def _is_current(workload: Workload, basis: str, member: Member, share: Share | None) -> bool:
-    return share is not None and share.stamp == _stamp(workload, basis, member, share.gpus)
 
 
 def _stamp(workload: Workload, basis: str, member: Member, planned: Sequence[GpuPlan]) -> Stamp:

@@ -18,7 +18,7 @@ places = st.sampled_from(PLACES)
 @given(st.lists(st.tuples(places, st.integers(1, 3)), max_size=12), st.lists(places, max_size=4), st.randoms())
 def test_every_task_runs_in_the_plan_s_order_and_alone_on_its_slices(planned, found, random):
     slots = [
-        schedule.TaskQueue(place, random.random(), queue=deque((at, task) for task in range(tasks)))
+        schedule.TaskSlot(place, random.random(), queue=deque((at, task) for task in range(tasks)))
         for at, (place, tasks) in enumerate(planned)
     ]
     standing, running, started = {}, {}, []
@@ -36,7 +36,7 @@ def test_every_task_runs_in_the_plan_s_order_and_alone_on_its_slices(planned, fo
         elif event is operation:
             assert operation.place not in running.values()
             del standing[operation.place]
-        elif isinstance(event, schedule.TaskQueue):
+        elif isinstance(event, schedule.TaskSlot):
             assert not any(map(event.place.overlaps, running.values()))
             running[event.queue[0]] = event.place
             started.append(event.queue[0])

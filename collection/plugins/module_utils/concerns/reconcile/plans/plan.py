@@ -25,10 +25,6 @@ class Place(NamedTuple):
     def __str__(self) -> str:
         return f"{self.profile}@{self.start}"
 
-    @property
-    def slices(self) -> range:
-        return range(self.start, self.start + self.span)
-
     def overlaps(self, other: Place) -> bool:
         apart = self.start >= other.start + other.span or other.start >= self.start + self.span
         return self.gpu == other.gpu and (not apart or WHOLE in (self.profile, other.profile))

@@ -116,13 +116,14 @@ class Batch:
                 self.progress = Progress(self.workload)
             progress = self.preview(assignment, specs, key)
             progress.origin = time.time() if self.has_runner else None
-            wanted, stored = {progress.records[name].spec: spec for name, spec in specs.items()}, self.specs()
+            wanted = {progress.records[name].spec: asdict(spec) for name, spec in specs.items()}
+            stored = self._tasks.load(self.store).get("specs", {})
             # The new plan counts once the journal is replaced, so until then the tasks of both plans stay on file.
-            self._store({**stored, **wanted})
+            self._tasks.save(self.store, {"specs": {**stored, **wanted}})
             self._journal.replace(progress.to_header())
             self.refresh()
             if stored.keys() - wanted.keys():
-                self._store(wanted)
+                self._tasks.save(self.store, {"specs": wanted})
 
     def outcome_path(self, token: str) -> Path:
         return self.folder / f"attempt-{token}"
@@ -147,9 +148,6 @@ class Batch:
             for end in filter(None, list(map(self.recorded_end, progress.running.values()))):
                 progress.apply(end)
         return describe(progress, has_runner=has_runner, charts=charts)
-
-    def _store(self, specs: Mapping[str, TaskSpec]) -> None:
-        self._tasks.save(self.store, {"specs": {key: asdict(spec) for key, spec in specs.items()}})
 
 
 def batches(host: Host, store: Host | None = None) -> list[Batch]:

@@ -51,14 +51,13 @@ class GpuWorker:
     """A GPU that is used whole never opens NVML."""
 
     def __init__(self, host: Host, uuid: str, lock: NodeLock, handles: ExitStack) -> None:
-        self.uuid = uuid
+        self.uuid, self._host, self._lock, self._handles = uuid, host, lock, handles
         # Each instance's device; None where it has no single one, as after a kill halfway through making it.
         self.instances: dict[Place, str | None] = {}
         self.operation: Operation | None = None
         # When each operation has failed, since it last succeeded.
         self.failures: dict[Operation, list[float]] = {}
         self.retry_at = 0.0
-        self._host, self._lock, self._handles = host, lock, handles
         self._opened: tuple[Writer, Gpu] | None = None
 
     def device(self, place: Place) -> str | None:
@@ -78,12 +77,12 @@ class GpuWorker:
             try:
                 if operation.action == CREATE:
                     writer.create_instance(self.uuid, placement)
-                    self._read()
+                    self._remember(writer.gpu(self.uuid))
                 else:
                     self._destroy(writer, placement, pause_services)
                     self.instances = {place: each for place, each in self.instances.items() if place != operation.place}
             except FarfleetError:
-                self._read()
+                self._remember(writer.gpu(self.uuid))
                 raise
             return began, time.time()
 
@@ -114,9 +113,6 @@ class GpuWorker:
             self._opened = writer, writer.gpu(self.uuid)
             self._remember(self._opened[1])
         return self._opened
-
-    def _read(self) -> None:
-        self._remember(self._open()[0].gpu(self.uuid))
 
     def _remember(self, gpu: Gpu) -> None:
         self.instances = {

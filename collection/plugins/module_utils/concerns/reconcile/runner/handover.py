@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....core.converge import AnyResource, Resource
 from ....core.errors import InvalidInput, Refused
@@ -40,8 +40,7 @@ def settings_for(batch: Batch, options: Mapping[str, Any]) -> BatchSettings:
     )
 
 
-@dataclass(frozen=True)
-class BatchState:
+class BatchState(NamedTuple):
     current: Progress
     handed_over: Progress
     is_current: bool
@@ -143,14 +142,13 @@ def forgetting(batch: Batch) -> list[AnyResource]:
             )
         return batch.folder.exists()
 
+    def forget() -> None:
+        borrowing.give_back(batch)
+        batch.release_gpus()
+        shutil.rmtree(batch.folder)
+
     step = Step("forget_batch", f"workload {batch.workload}", "forget its tasks and which of them have run")
-    return [Pending(step, partial(forget, batch), is_due)]
-
-
-def forget(batch: Batch) -> None:
-    borrowing.give_back(batch)
-    batch.release_gpus()
-    shutil.rmtree(batch.folder)
+    return [Pending(step, forget, is_due)]
 
 
 def boot_resources(host: Host) -> Sequence[AnyResource]:

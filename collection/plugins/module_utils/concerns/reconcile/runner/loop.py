@@ -29,7 +29,7 @@ from .launch import Launcher, Supervisor, removal_command
 from .pending import Pending
 from .processes import ProcessId
 from .progress import CANCELLED, QUEUED, RUNNING, Progress
-from .schedule import Operation, TaskQueue
+from .schedule import Operation, TaskSlot
 from .specs import TaskSpec
 from .supervisor import run_cleanup
 
@@ -59,8 +59,8 @@ class Runner:
         self._launcher, self._cores, self._lock = Launcher(batch), Cores(batch), NodeLock(batch.host)
         self._handles = ExitStack()
         self._cards: dict[str, GpuWorker] = {}
-        self._slots: list[TaskQueue] = []
-        self._slot_of: dict[str, TaskQueue] = {}
+        self._slots: list[TaskSlot] = []
+        self._slot_of: dict[str, TaskSlot] = {}
         self._specs: dict[str, TaskSpec] = {}
         self._seconds: dict[str, float] = {}
         self._published: set[str | None] = set()
@@ -142,13 +142,11 @@ class Runner:
     def _load(self) -> None:
         progress = self._batch.progress
         self._loaded, self._specs = progress, self._batch.specs()
-        is_pinning = any(spec.cpus for spec in self._specs.values()) or any(
-            run.cpus for run in progress.running.values()
-        )
-        self._cores = Cores(self._batch, is_pinning=is_pinning)
+        cpus = [*(spec.cpus for spec in self._specs.values()), *(each.cpus for each in progress.running.values())]
+        self._cores = Cores(self._batch, is_pinning=any(cpus))
         self._seconds = {run.name: run.end - run.start for _, run in progress.assignment.runs()}
         self._slots, self._slot_of, held = [], {}, self._batch.held_gpus()
-        for slot in schedule.queues_of(progress.assignment):
+        for slot in schedule.slots_of(progress.assignment):
             if any(progress.status(name) in (QUEUED, RUNNING) for name in slot.queue):
                 try:
                     if slot.place.profile != WHOLE and slot.place.gpu not in held:
@@ -172,7 +170,7 @@ class Runner:
             self._cards[uuid] = GpuWorker(self._batch.host, uuid, self._lock, self._handles)
         return self._cards[uuid]
 
-    def _waiting(self, card: GpuWorker) -> list[TaskQueue]:
+    def _waiting(self, card: GpuWorker) -> list[TaskSlot]:
         slots = [slot for slot in self._slots if slot.place.gpu == card.uuid]
         return schedule.waiting(slots, self._batch.progress.is_startable)
 
@@ -192,7 +190,7 @@ class Runner:
         waiting = self._waiting(card)
         return bool(waiting or card.operation or self._next_operation(card, waiting))
 
-    def _next_operation(self, card: GpuWorker, waiting: Sequence[TaskQueue]) -> Operation | None:
+    def _next_operation(self, card: GpuWorker, waiting: Sequence[TaskSlot]) -> Operation | None:
         busy = self._busy(card)
         if waiting:
             partitioned = [slot for slot in waiting if slot.place.profile != WHOLE]

@@ -13,7 +13,7 @@ from .progress import Assignment
 
 
 @dataclass
-class TaskQueue:
+class TaskSlot:
     """A planned instance, with the tasks that have yet to start on it."""
 
     place: Place
@@ -27,13 +27,13 @@ class Operation(NamedTuple):
     place: Place
 
 
-def queues_of(assignment: Assignment) -> list[TaskQueue]:
+def slots_of(assignment: Assignment) -> list[TaskSlot]:
     """Tasks from an earlier plan go first, so that one that is retried or interrupted does not lose its turn."""
-    earlier: dict[Place, TaskQueue] = {}
+    earlier: dict[Place, TaskSlot] = {}
     for name, place in assignment.earlier.items():
-        earlier.setdefault(place, TaskQueue(place)).queue.append(name)
+        earlier.setdefault(place, TaskSlot(place)).queue.append(name)
     planned = (
-        TaskQueue(
+        TaskSlot(
             gpu.place_of(each), each.create_at or 0.0, each.destroy_at or 0.0, deque(run.name for run in each.tasks)
         )
         for gpu in assignment.gpus
@@ -43,7 +43,7 @@ def queues_of(assignment: Assignment) -> list[TaskQueue]:
     return [*earlier.values(), *planned]
 
 
-def waiting(slots: Sequence[TaskQueue], is_startable: Callable[[str], bool]) -> list[TaskQueue]:
+def waiting(slots: Sequence[TaskSlot], is_startable: Callable[[str], bool]) -> list[TaskSlot]:
     """Return the slots that have a task to start, with that task at the head of their queues."""
     for slot in slots:
         while slot.queue and not is_startable(slot.queue[0]):
@@ -51,7 +51,7 @@ def waiting(slots: Sequence[TaskQueue], is_startable: Callable[[str], bool]) -> 
     return [slot for slot in slots if slot.queue]
 
 
-def due(slots: Sequence[TaskQueue], busy: Collection[Place]) -> Iterator[TaskQueue]:
+def due(slots: Sequence[TaskSlot], busy: Collection[Place]) -> Iterator[TaskSlot]:
     """Yield the waiting slots whose slices no work holds and no earlier slot needs."""
     for position, slot in enumerate(slots):
         if not any(map(slot.place.overlaps, [*busy, *(earlier.place for earlier in slots[:position])])):
@@ -59,7 +59,7 @@ def due(slots: Sequence[TaskQueue], busy: Collection[Place]) -> Iterator[TaskQue
 
 
 def next_operation(
-    slots: Sequence[TaskQueue],
+    slots: Sequence[TaskSlot],
     existing: Mapping[Place, str | None],
     busy: Collection[Place],
     destroy_at: Mapping[Place, float],

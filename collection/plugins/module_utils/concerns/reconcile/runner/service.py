@@ -77,7 +77,11 @@ def start(batch: Batch, *, wait: bool = True) -> None:
         Systemd(host).run_transient(command, description="Run a farfleet batch", options=options)
     else:
         _detach(batch, [sys.executable, "-I", str(host.path(bundle.INSTALLED_AGENT)), *command[3:]])
-    if wait and wait_for(partial(_awaits_runner, batch), START_TIMEOUT, poll=0.02):
+
+    def unstarted() -> list[str]:
+        return [batch.workload] if batch.refresh().is_open and batch.progress.runner is None else []
+
+    if wait and wait_for(unstarted, START_TIMEOUT, poll=0.02):
         raise not_running(batch, "did not start")
 
 
@@ -86,11 +90,6 @@ def not_running(batch: Batch, what: str) -> FarfleetError:
     return FarfleetError(
         f"its runner {what}", where=f"workload {batch.workload}", remedy=f"See {account} on the node, and run again."
     )
-
-
-def _awaits_runner(batch: Batch) -> list[str]:
-    progress = batch.refresh()
-    return [batch.workload] if progress.is_open and progress.runner is None else []
 
 
 def _detach(batch: Batch, command: Sequence[str]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Optional
 
 from ....core.host import Host
 from ....core.store import STATE_DIR, StateFile
@@ -61,7 +60,8 @@ def cache_results(batch: Batch) -> None:
     progress = batch.progress
     if not progress.assignment.settings.profiling:
         return
-    model, measured = progress.assignment.gpus[0].model, dict[str, dict[str, Optional[float]]]()
+    model = progress.assignment.gpus[0].model
+    measured: dict[str, dict[str, float | None]] = {}
     for name, place in progress.assignment.places().items():
         record, attempt = progress.records[name], progress.records[name].last
         if attempt and attempt.ended and record.status in (DONE, FAILED) and name != trial_name("", place.profile):
