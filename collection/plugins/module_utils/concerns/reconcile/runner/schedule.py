@@ -32,13 +32,10 @@ def slots_of(assignment: Assignment) -> list[TaskSlot]:
     earlier: dict[Place, TaskSlot] = {}
     for name, place in assignment.earlier.items():
         earlier.setdefault(place, TaskSlot(place)).queue.append(name)
+    used = ((gpu.place_of(each), each) for gpu in assignment.gpus for each in gpu.instances if each.tasks)
     planned = (
-        TaskSlot(
-            gpu.place_of(each), each.create_at or 0.0, each.destroy_at or 0.0, deque(run.name for run in each.tasks)
-        )
-        for gpu in assignment.gpus
-        for each in gpu.instances
-        if each.tasks
+        TaskSlot(place, each.create_at or 0.0, each.destroy_at or 0.0, deque(run.name for run in each.tasks))
+        for place, each in used
     )
     return [*earlier.values(), *planned]
 
