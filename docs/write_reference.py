@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 import yaml
 
+from ansible_collections.farfleet.node.plugins.doc_fragments.options import resolved
 from ansible_collections.farfleet.node.plugins.module_utils.registry import CONCERNS
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.context import POLICY_OPTIONS
@@ -17,6 +18,14 @@ from farfleet.cli.main import cli
 REFERENCE = Path(__file__).with_name("reference.md")
 PLUGINS = "ansible_collections.farfleet.node.plugins"
 MODULES = Path(__file__).parents[1] / "collection/plugins/modules"
+ACTION_GROUP = """\
+The group's modules share `allow` and `lock_timeout`. A task's own `allow` replaces the group's, and the roles always
+give theirs, from `farfleet_allow`.
+
+```yaml
+module_defaults:
+  group/farfleet.node.converge: {allow: [restart], lock_timeout: 120}
+```"""
 
 
 def module_pages():
@@ -26,19 +35,20 @@ def module_pages():
         assignments = [node for node in ast.parse(path.read_text()).body if isinstance(node, ast.Assign)]
         page = {node.targets[0].id: yaml.safe_load(ast.literal_eval(node.value)) for node in assignments}
         if not page["DOCUMENTATION"]["short_description"].endswith("(private)"):
-            page["options"] = all_options(page["DOCUMENTATION"])
+            for section in ("options", "attributes"):
+                page[section] = with_fragments(page["DOCUMENTATION"], section)
             pages[path.stem] = page
     return pages
 
 
-def all_options(documentation):
-    """Return a module's options with those of its fragments."""
-    options = dict(documentation.get("options") or {})
-    fragments = documentation.get("extends_documentation_fragment", [])
-    for fragment in [fragments] if isinstance(fragments, str) else fragments:
-        holder = import_module(f"{PLUGINS}.doc_fragments.{fragment.rpartition('.')[2]}").ModuleDocFragment
-        options = yaml.safe_load(holder.DOCUMENTATION).get("options", {}) | options
-    return options
+def with_fragments(documentation, section):
+    """Return a module's `options` or `attributes` with those of its fragments. As in Ansible, the first one wins."""
+    entries = documentation.get(section) or {}
+    for fragment in documentation["extends_documentation_fragment"]:
+        file, _, part = fragment.removeprefix("farfleet.node.").partition(".")
+        holder = import_module(f"{PLUGINS}.doc_fragments.{file}").ModuleDocFragment()
+        entries = yaml.safe_load(getattr(holder, part.upper() or "DOCUMENTATION")).get(section, {}) | entries
+    return entries
 
 
 def prose(text):
@@ -49,19 +59,6 @@ def prose(text):
 
 def table(heading, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [heading, ["---"] * len(heading), *rows])
-
-
-def resolved(rule, name):
-    """Follow a reference; return the rule and the name of the schema that it came from."""
-    if "$ref" not in rule:
-        return rule, name
-    file, _, pointer = rule["$ref"].partition("#")
-    name = file.removesuffix(".json") or name
-    target = schemas.load(name)
-    for key in pointer.split("/")[1:]:
-        target = target[key]
-    target, name = resolved(target, name)
-    return target | {key: value for key, value in rule.items() if key != "$ref"}, name
 
 
 def forms(rule, name):
@@ -118,6 +115,13 @@ def module_section(name, page):
     ]
 
 
+def support_rows(pages):
+    for name, page in pages.items():
+        attributes = page["attributes"]
+        support = [attributes[key]["support"] for key in ("check_mode", "diff_mode", "async")]
+        yield [f"`{name}`", *support, ", ".join(f"`{group}`" for group in attributes["action_group"]["membership"])]
+
+
 def command_section(name):
     command = cli.get_command(None, name)
     context = click.Context(command, info_name=f"farfleet {name}", terminal_width=110, help_option_names=[])
@@ -133,7 +137,9 @@ def render():
     parts += schema_section("Keys of every converging module; `farfleet_allow` is `allow` for all roles", "policy")
     parts += ["## Files", *schema_section("Task manifest", "workload"), *schema_section("Plan", "plan")]
     parts += ["## Modules", "`ansible-doc farfleet.node.NAME` has each option in full, and examples."]
-    for name, page in module_pages().items():
+    pages = module_pages()
+    parts += [table(["Module", "Check mode", "Diff", "Async", "Action group"], support_rows(pages)), ACTION_GROUP]
+    for name, page in pages.items():
         parts += module_section(name, page)
     parts += ["## Commands", "Exit status: 0 fine, 1 invalid input or failure, 2 usage, 3 drift."]
     for name in cli.list_commands(None):

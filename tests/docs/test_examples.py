@@ -17,6 +17,7 @@ from farfleet.cli.main import cli
 from tests.support.fleet import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+ROLES = sorted(CHECKOUT.glob("roles/*"))
 MODULES = write_reference.module_pages()
 SCHEMA_OF = {
     "batch": "batch",
@@ -35,8 +36,8 @@ COMMON_OPTIONS = {"declaration", *POLICY_OPTIONS}
 
 def blocks(language):
     return [
-        pytest.param(text, id=f"{page.name}-{number}")
-        for page in PAGES
+        pytest.param(text, id=f"{page.relative_to(CHECKOUT)}-{number}")
+        for page in [*PAGES, *(role / "README.md" for role in ROLES)]
         for number, text in enumerate(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S), 1)
     ]
 
@@ -62,6 +63,10 @@ def check_entry(key, value):
         schemas.require_valid("hardware", Document(value, key))
     elif key.startswith("farfleet_"):
         schemas.require_valid(CONCERNS[key.removeprefix("farfleet_")].name, Document(value, key))
+    elif key == "group/farfleet.node.converge":
+        schemas.require_valid("policy", Document(value, key))
+    elif key == "ansible.builtin.import_playbook" and value.startswith("farfleet.node."):
+        assert (CHECKOUT / f"playbooks/{value.removeprefix('farfleet.node.')}.yml").exists()
     elif key.startswith("farfleet.node."):
         module, options = key.removeprefix("farfleet.node."), value or {}
         assert set(options) <= set(MODULES[module]["options"])
@@ -102,6 +107,13 @@ def test_a_modules_page_has_its_schemas_options(name):
         rule, _ = write_reference.resolved(schema[option], SCHEMA_OF[name])
         assert documented[option].get("default") == rule.get("default"), option
         assert "enum" not in rule or list(documented[option]["choices"]) == rule["enum"], option
+
+
+@pytest.mark.parametrize("role", [role for role in ROLES if role.name != "converge"], ids=lambda role: role.name)
+def test_a_roles_readme_names_its_variables_and_results(role):
+    variables = yaml.safe_load((role / "meta/argument_specs.yml").read_text())["argument_specs"]["main"]["options"]
+    results = re.findall(r"register: (\w+)", (role / "tasks/main.yml").read_text())
+    assert set(re.findall(r"`(farfleet_\w+)`", (role / "README.md").read_text())) == {*variables, *results}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,25 +1,8 @@
-"""Documentation shared by the converging modules."""
+"""What is true of the converging modules, which are the action group `converge`."""
 
 
 class ModuleDocFragment:
     DOCUMENTATION = r"""
-options:
-  declaration:
-    description:
-      - All of this module's options as one mapping, such as its inventory variable.
-      - Options given beside it take precedence; opt-ins in O(allow) add up.
-    type: dict
-  allow:
-    description:
-      - Disruptions that may happen. A run that needs another fails before any change, in check mode too.
-    type: list
-    elements: str
-    choices: [drain, restart, daemon_reload, gpu_reset, reboot, takeover]
-    default: []
-  lock_timeout:
-    description: Seconds to wait for another farfleet run on the node to finish.
-    type: float
-    default: 30
 attributes:
   check_mode:
     description: Shows the steps that a real run would take, and cannot change anything.
@@ -30,6 +13,10 @@ attributes:
   idempotent:
     description: A second run with the same options changes nothing.
     support: full
-author:
-  - The farfleet maintainers
+  action_group:
+    description: Takes O(allow) and O(lock_timeout) from C(group/farfleet.node.converge) in C(module_defaults).
+    support: full
+    membership: [farfleet.node.converge]
+notes:
+  - The opt-ins in O(allow) add to those in O(declaration).
 """

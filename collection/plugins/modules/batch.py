@@ -1,35 +1,11 @@
+#!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: batch
 short_description: Follow, resume, cancel or retry a node's batches
 description:
   - A batch is a node's share of a workload that M(farfleet.node.reconcile) runs with C(mode=run).
   - A node that has no such batch or task is left as it is, so the module can be run on a whole pool.
-options:
-  action:
-    description: What to do.
-    type: str
-    choices:
-      status: Only report.
-      start: Give a batch that has work a runner.
-      wait: Return when the batches have ended, and fail if a task failed or was cancelled.
-      cancel: End queued and running tasks, with all of their processes. They stay cancelled.
-      retry: Queue failed and cancelled tasks again.
-    default: status
-  name:
-    description: The workload. By default, every one on the node.
-    type: str
-  tasks:
-    description: The tasks to cancel or retry. By default, all.
-    type: list
-    elements: str
-  charts:
-    description: Also return the plan and what happened, instance by instance.
-    type: bool
-    default: false
-  lock_timeout:
-    description: Seconds to wait for another farfleet run on the node to finish.
-    type: float
-    default: 30
 attributes:
   check_mode:
     description: Tells whether anything would be started, cancelled or retried, and does not wait.
@@ -40,8 +16,7 @@ attributes:
   idempotent:
     description: Except for V(retry), which runs a task again each time that it has failed.
     support: partial
-author:
-  - The farfleet maintainers
+extends_documentation_fragment: [farfleet.node.options.batch, farfleet.node.common]
 """
 
 EXAMPLES = r"""

@@ -1,5 +1,5 @@
-"""Documents the container_runtime action."""
-
+#!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: container_runtime
 short_description: Make Docker, containerd or CRI-O ready for NVIDIA GPUs
@@ -10,46 +10,7 @@ description:
   - Docker and CRI-O are reloaded. containerd is restarted, which needs V(restart) in O(allow) while it runs
     containers. If the engine does not take the change, its files are restored.
   - The generated files of k3s and RKE2 are never edited.
-extends_documentation_fragment: farfleet.node.converge
-options:
-  state:
-    description: V(absent) takes back what farfleet set and installed, and puts back what it replaced.
-    type: str
-    choices: [present, absent]
-    default: present
-  engine:
-    description:
-      - The engine to configure. V(none) keeps only the toolkit and CDI, as for Podman, k3s and RKE2.
-      - Required unless O(state=absent), which without it covers every engine.
-    type: str
-    choices: [docker, containerd, crio, none]
-  default:
-    description: Whether nvidia is the default runtime. Left out, the site's own choice stands.
-    type: bool
-  cdi:
-    description: Turn CDI on in the engine, and keep the specification current through MIG changes and reboots.
-    type: bool
-    default: false
-  cgroup_driver:
-    description:
-      - The nvidia runtime's cgroup driver, for containerd.
-      - Left out, it is kubelet's, or else that of the default runtime.
-    type: str
-    choices: [systemd, cgroupfs]
-  toolkit:
-    description:
-      - Install the NVIDIA Container Toolkit with apt or dnf, and hold it at one version.
-      - Left out, packages are not touched.
-    type: dict
-    suboptions:
-      version:
-        description: The toolkit's version. The package revision is 1 unless given, as in V(1.17.8-2).
-        type: str
-        required: true
-      repository:
-        description: NVIDIA's package repository or a mirror of it. V(none) uses the node's own package sources.
-        type: str
-        default: https://nvidia.github.io/libnvidia-container
+extends_documentation_fragment: [farfleet.node.options.runtime, farfleet.node.converge, farfleet.node.common]
 """
 
 EXAMPLES = r"""

@@ -1,5 +1,5 @@
-"""Documentation only: the action plugin of the same name does the work."""
-
+#!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: cpuset
 short_description: Keep named CPU partitions on a node
@@ -12,41 +12,7 @@ description:
 requirements:
   - cgroup v2 and systemd 244
   - Linux 6.1 for isolated partitions
-extends_documentation_fragment: farfleet.node.converge
-options:
-  partitions:
-    description:
-      - All of the node's partitions. One that farfleet made and that is no longer listed is removed.
-      - Required unless O(state=absent).
-    type: list
-    elements: dict
-    suboptions:
-      name:
-        description: The partition's name. Its slice is C(farfleet_NAME.slice), with underscores for dashes.
-        type: str
-        required: true
-      cpus:
-        description: Its CPUs, as Linux numbers them, such as V(8-11,14). Give this or O(partitions[].cores).
-        type: str
-      cores:
-        description: A number of whole physical cores, each with all its SMT threads. Once chosen, they stay.
-        type: int
-      near_gpu:
-        description: A GPU's index, UUID or PCI address. The CPUs must be local to it.
-        type: raw
-      isolation:
-        description: Whether other work may use its CPUs.
-        type: str
-        choices:
-          shared: Its members are confined to the CPUs, and other work may use them too.
-          exclusive: Nothing else runs on the CPUs.
-          isolated: As exclusive, and the scheduler does not balance load between the CPUs.
-        default: exclusive
-  state:
-    description: With V(absent), the listed partitions are removed; or all, if none is listed.
-    type: str
-    choices: [present, absent]
-    default: present
+extends_documentation_fragment: [farfleet.node.options.cpusets, farfleet.node.converge, farfleet.node.common]
 """
 
 EXAMPLES = r"""

@@ -1,3 +1,5 @@
+#!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: drain
 short_description: Take a node out of its scheduler's service, or put it back
@@ -9,63 +11,16 @@ description:
   - A drain that cannot finish is undone. Resuming never lifts a cordon or drain that someone else set.
   - C(farfleet.node.site) leaves a node that this module drained out of service.
 options:
-  declaration:
-    description: These options as one mapping. Options given beside it take precedence.
-    type: dict
   state:
     description: V(resumed) restarts what lists the node's devices, waits until it is healthy, and ends the drain.
     type: str
     choices: [drained, resumed]
     default: drained
-  name:
-    description: The scheduler. Required, here or in C(farfleet_scheduler).
-    type: str
-    choices: [kubernetes, slurm, nomad, mesos, other]
-  node_name:
-    description: The scheduler's name for this node. By default, its name in the inventory.
-    type: str
-  max_unavailable:
-    description:
-      - The node is drained only while fewer than so many of its cluster's nodes are drained by farfleet.
-      - A percentage, such as V(25%), is of the play's hosts, rounded down and at least 1.
-      - With O(drain_command) there is nothing to count, so use the play's C(serial).
-    type: raw
-    default: 1
-  drain_timeout:
-    description: Seconds for the node's work to leave.
-    type: float
-    default: 600
-  resume_timeout:
-    description: Seconds for the scheduler to see the node as healthy. After that the node stays drained.
-    type: float
-    default: 300
-  drain_command:
-    description: A program and its arguments, run on the node, that returns once the node's work has left.
-    type: list
-    elements: str
-  resume_command:
-    description: A program and its arguments, run on the node, that undoes O(drain_command).
-    type: list
-    elements: str
-  mig_strategy:
-    description: Not used here; accepted so that C(farfleet_scheduler) can be passed whole.
-    type: str
-    choices: [none, single, mixed]
-  kubeconfig:
-    description: A file on the controller. By default, E(KUBECONFIG) or C(~/.kube/config).
-    type: str
-  context:
-    description: A context in the kubeconfig. By default, its current one.
-    type: str
-  restart_pods:
-    description: Label selectors of DaemonSet pods to restart on resuming, besides the GPU Operator's.
-    type: list
-    elements: str
-    default: ["name=nvidia-device-plugin-ds", "app.kubernetes.io/name in (nvidia-device-plugin,gpu-feature-discovery)"]
-  evict_unmanaged:
-    description: Also evict pods that no controller would make again. Otherwise a node that runs one is refused.
-    type: bool
-    default: false
+notes:
+  - O(name) is required, here or in C(farfleet_scheduler).
+  - Here a percentage in O(max_unavailable) is of the play's hosts. With O(drain_command) there is nothing to count,
+    so use the play's C(serial).
+  - O(mig_strategy) is not used here. It is accepted so that C(farfleet_scheduler) can be passed whole.
 attributes:
   check_mode:
     description: Shows the steps that a real run would take, and changes nothing.
@@ -77,8 +32,7 @@ attributes:
     description: A second run changes nothing.
     support: partial
     details: O(drain_command) runs, and counts as a change, each time.
-author:
-  - The farfleet maintainers
+extends_documentation_fragment: [farfleet.node.options.scheduler, farfleet.node.common]
 """
 
 EXAMPLES = r"""

@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: mig
 short_description: Converge the MIG mode and instances of NVIDIA GPUs
@@ -7,83 +8,13 @@ description:
   - Works around instances that have processes. If one must go, the task fails before any change and names them.
   - Reads the result back, restores the earlier layout if a step fails, and brings the layout back at boot.
   - Needs root, in check mode too.
-options:
-  gpus:
-    description:
-      - One entry for each set of GPUs that share a layout. No GPU may be selected twice.
-      - A GPU that no entry selects is left as it is.
-    type: list
-    elements: dict
-    suboptions:
-      devices:
-        description:
-          - V(all), or a list of GPU indices, UUIDs and PCI addresses.
-          - V(all) skips cards without MIG.
-        type: raw
-        required: true
-      device_filter:
-        description:
-          - Narrows O(gpus[].devices) to cards that match this item, or any of this list of items.
-          - An item is a PCI id such as V(0x233010DE), optionally followed by a colon and the subsystem id; a model key
-            such as V(H100-80GB); or the driver's name for the card.
-        type: raw
-      enabled:
-        description:
-          - The MIG mode.
-          - V(true) with neither O(gpus[].profiles) nor O(gpus[].placements) leaves the instances as they are.
-        type: bool
-        default: true
-      profiles:
-        description:
-          - How many MIG devices of each profile, such as V(3g.40gb), V(1g.10gb+me) or V(1c.3g.40gb).
-          - An empty mapping means none.
-        type: dict
-      placements:
-        description:
-          - Each MIG device with its first memory slice, such as V(3g.40gb@4).
-          - Split devices at one slice share an instance.
-        type: list
-        elements: str
-  mig_parted:
-    description: In place of O(gpus), a config of a mig-parted v1 file, with the meaning that it has there.
-    type: dict
-    suboptions:
-      file:
-        description: The file's path on the controller.
-        type: str
-        required: true
-      config:
-        description: The config's name. It may be left out if the file has only one.
-        type: str
-  state:
-    description:
-      - V(absent) puts back the mode and instances that farfleet found, and releases the GPUs.
-      - It applies to the selected GPUs, or without a selection to all that this module owns.
-    type: str
-    choices: [present, absent]
-    default: present
-  pause_services:
-    description: systemd units, such as V(nvidia-dcgm), to stop while GPUs change. They are always started again.
-    type: list
-    elements: str
-    default: []
-  persist:
-    description:
-      - Restore the layouts at boot.
-      - With V(false), no layout or unit is kept for boot, and a GPU's owner is recorded only once the GPU is changed.
-    type: bool
-    default: true
-  busy_timeout:
-    description: Seconds to keep trying a change while the driver answers that the GPU is in use, with no job on it.
-    type: float
-    default: 10
 notes:
   - Where C(farfleet_scheduler) is set for the host, destroying any instance needs O(allow=drain), and a layout that its
     C(mig_strategy) cannot serve is refused. The module does not drain; the playbook C(farfleet.node.site) does.
 seealso:
   - module: farfleet.node.node_info
   - module: farfleet.node.reconcile
-extends_documentation_fragment: farfleet.node.converge
+extends_documentation_fragment: [farfleet.node.options.mig, farfleet.node.converge, farfleet.node.common]
 """
 
 EXAMPLES = r"""

@@ -1,5 +1,5 @@
-"""Documentation only: the action plugin of the same name does the work."""
-
+#!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: mlu_cards
 short_description: Turn sMLU on or off on a node's Cambricon cards
@@ -11,11 +11,9 @@ description:
   - It has run only against a stand-in for C(cnmon), never on a card.
 requirements:
   - Cambricon's driver; for sMLU, 5.10.27 or later
-extends_documentation_fragment:
-  - farfleet.node.mlu
-  - farfleet.node.converge
 seealso:
   - module: farfleet.node.mlu_plugin
+extends_documentation_fragment: [farfleet.node.options.mlu, farfleet.node.converge, farfleet.node.common]
 """
 
 EXAMPLES = r"""

@@ -1,5 +1,5 @@
-"""Documentation only: the action plugin of the same name does the work."""
-
+#!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: mlu_plugin
 short_description: Run Cambricon's device plugin in a declared mode
@@ -12,11 +12,9 @@ description:
     their source.
 requirements:
   - The kubernetes Python package and a kubeconfig, on the controller
-extends_documentation_fragment:
-  - farfleet.node.mlu
-  - farfleet.node.converge
 seealso:
   - module: farfleet.node.mlu_cards
+extends_documentation_fragment: [farfleet.node.options.mlu, farfleet.node.converge, farfleet.node.common]
 """
 
 EXAMPLES = r"""

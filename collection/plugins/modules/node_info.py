@@ -1,11 +1,11 @@
 #!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: node_info
 short_description: Describe a node's GPUs, MIG devices, MLUs, CPUs and container runtimes
 description:
   - Only reads. It works on a node with no NVIDIA driver.
   - Needs root to list MIG instances.
-options: {}
 attributes:
   check_mode:
     description: Answers the same in check mode.
@@ -16,8 +16,7 @@ attributes:
   idempotent:
     description: Never changes anything.
     support: full
-author:
-  - The farfleet maintainers
+extends_documentation_fragment: [farfleet.node.common]
 """
 
 EXAMPLES = r"""

@@ -1,3 +1,5 @@
+#!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: node_labels
 short_description: Keep labels and taints on a Kubernetes Node
@@ -6,62 +8,7 @@ description:
   - The options are the whole set. What farfleet set earlier and is no longer declared is removed, and a value that
     it replaced is put back. Nobody else's labels or taints are removed, and no Node is ever created.
   - The API is called from the controller. Without it, the labels go to a file for Node Feature Discovery.
-extends_documentation_fragment: farfleet.node.converge
-options:
-  state:
-    description: V(absent) removes what farfleet set and puts back the values that it replaced.
-    type: str
-    choices: [present, absent]
-    default: present
-  labels:
-    description: Labels by key. Quote values that YAML would read as something else, such as V("on") and V("8").
-    type: dict
-    default: {}
-  taints:
-    description:
-      - Taints, which only the API can set.
-      - Adding a NoExecute taint that would evict pods needs V(drain) in O(allow).
-    type: list
-    elements: dict
-    default: []
-    suboptions:
-      key:
-        description: Written like a label's key.
-        type: str
-        required: true
-      value:
-        description: Written like a label's value.
-        type: str
-        default: ""
-      effect:
-        description: What happens to pods that do not tolerate it.
-        type: str
-        choices: [NoSchedule, PreferNoSchedule, NoExecute]
-        required: true
-  derive:
-    description: Also publish what is read from the node, namely MIG devices, MLUs, the runtime and CPU partitions.
-    type: bool
-    default: true
-  via:
-    description:
-      - V(feature_file) writes C(/etc/kubernetes/node-feature-discovery/features.d/farfleet) on the node.
-      - V(auto) means V(api) where C(farfleet_scheduler) is Kubernetes or O(kubeconfig) or O(context) is given, or
-        where there is no scheduler and the controller has E(KUBECONFIG) or C(~/.kube/config). Otherwise it means
-        V(feature_file).
-      - An API that fails is an error, never a reason to write the file.
-    type: str
-    choices: [auto, api, feature_file]
-    default: auto
-  node_name:
-    description: The Node's name. By default that of C(farfleet_scheduler), then the host's name in the inventory.
-    type: str
-  kubeconfig:
-    description:
-      - A file on the controller. By default that of C(farfleet_scheduler), then E(KUBECONFIG) or C(~/.kube/config).
-    type: str
-  context:
-    description: A context in the kubeconfig. By default that of C(farfleet_scheduler), then the current one.
-    type: str
+extends_documentation_fragment: [farfleet.node.options.labels, farfleet.node.converge, farfleet.node.common]
 """
 
 EXAMPLES = r"""

@@ -1,5 +1,5 @@
-"""Documentation only: the action plugin of the same name does the work."""
-
+#!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: pull
 short_description: Have a node converge itself from Git
@@ -10,55 +10,7 @@ description:
     V(daemon_reload) in O(allow).
 requirements:
   - systemd, Git, and C(ansible-pull) with this collection, on the node
-extends_documentation_fragment: farfleet.node.converge
-options:
-  repository:
-    description:
-      - The Git repository's URL, or its path on the node. It must hold no password or token.
-      - Required unless O(state=absent).
-    type: str
-  branch:
-    description: The branch to follow. By default, the repository's own default.
-    type: str
-  playbook:
-    description: The playbook in the repository. It imports C(farfleet.node.pull).
-    type: str
-    default: pull.yml
-  inventory:
-    description: The inventory in the repository. By default, the one that its ansible.cfg names.
-    type: str
-  interval:
-    description: Seconds from the end of one pull to the next, before the jitter.
-    type: int
-    default: 900
-  jitter:
-    description: Each pull waits a random number of seconds more, up to this many.
-    type: int
-    default: 300
-  require_signed:
-    description: Run a commit only if it is signed, by one of O(signers) or with a key in root's GnuPG keyring.
-    type: bool
-    default: false
-  signers:
-    description: The SSH public keys that may sign commits.
-    type: list
-    elements: str
-    default: []
-  key_file:
-    description: The SSH key on the node that may read the repository.
-    type: str
-  vault_password_file:
-    description: The file on the node with the vault password, if the host's variables need one.
-    type: str
-  program:
-    description: The node's C(ansible-pull), by name or path.
-    type: str
-    default: ansible-pull
-  state:
-    description: With V(absent), the timer, the settings and the checkout are removed.
-    type: str
-    choices: [present, absent]
-    default: present
+extends_documentation_fragment: [farfleet.node.options.pull, farfleet.node.converge, farfleet.node.common]
 """
 
 EXAMPLES = r"""

@@ -1,3 +1,5 @@
+#!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: reconcile
 short_description: Plan MIG layouts for a task manifest and converge to them
@@ -7,78 +9,13 @@ description:
   - The first host to reach the task observes the pool's other hosts in the play, whatever C(serial) and C(forks) are.
   - A host of the pool that cannot be observed keeps its share. If a new plan is needed and that share is not in
     the O(plan) file, the task fails before any change.
-extends_documentation_fragment: farfleet.node.converge
 options:
-  workload:
-    description:
-      - The path of a task manifest on the controller, or the manifest itself. A file is never templated.
-      - Required, unless O(state=absent) and O(name) is given.
-    type: raw
-  name:
-    description:
-      - The name under which the workload owns GPUs.
-      - By default the manifest's C(name), else its file's name without the suffix, else V(inline).
-    type: str
-  devices:
-    description:
-      - This host's GPUs for the workload. V(all), or a list of indices, UUIDs and PCI addresses.
-      - By default, every MIG-capable GPU with no other owner.
-    type: raw
-  pool:
-    description: The inventory group whose hosts share the tasks. By default, this host alone.
-    type: str
-  plan:
-    description: A file on the controller in which the pool's plan is kept, to commit to Git.
-    type: path
-  mode:
-    description:
-      - V(static) converges each GPU to one layout, for a scheduler to start the work on.
-      - V(run) runs the tasks, repartitioning as they finish. A task that has finished is never repeated unless it
-        changes, and one that has failed goes on failing the result. See also M(farfleet.node.batch).
-    type: str
-    choices: [static, run]
-    default: static
-  wait:
-    description:
-      - With O(mode=run), return only when this host's tasks have ended. By default V(true), except in pull mode.
-      - Every host of the play's batch starts before any waits, however few the forks.
-    type: bool
-  partition:
-    description:
-      - The CPU partition from which tasks with C(cpus) get their cores, or V(false) for none.
-      - By default, the node's partition with the most CPUs near the workload's GPUs, if it has any.
-    type: raw
-  profile:
-    description: Measure tasks that have no C(seconds). This runs each of them once on every size.
-    type: bool
-    default: false
-  algorithm:
-    description: How timed plans are made. V(far) is the paper's algorithm, and V(best) improves on it.
-    type: str
-    choices: [best, far]
-    default: best
-  effort:
-    description: How hard V(best) searches, as a multiple of its usual work.
-    type: float
-    default: 1
-  min_gain:
-    description:
-      - After the inputs change, present layouts stay unless new ones shorten the makespan by more than this fraction.
-    type: float
-    default: 0.05
-  pause_services:
-    description: Services to stop while MIG devices change, as for M(farfleet.node.mig).
-    type: list
-    elements: str
-    default: []
-  state:
-    description: V(absent) gives up the workload's GPUs and puts back the layouts that it replaced.
-    type: str
-    choices: [present, absent]
-    default: present
   share:
     description: This host's share of a plan that C(farfleet.node.site) has made already. Not for other playbooks.
     type: dict
+notes:
+  - In place of C(async), use O(mode=run) with O(wait=false), and follow the tasks with M(farfleet.node.batch).
+extends_documentation_fragment: [farfleet.node.options.reconcile, farfleet.node.converge, farfleet.node.common]
 """
 
 EXAMPLES = r"""

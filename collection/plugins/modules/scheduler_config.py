@@ -1,5 +1,5 @@
-"""Documentation only: the action plugin of the same name does the work."""
-
+#!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: scheduler_config
 short_description: Tell Slurm, Mesos or Nomad which devices a node has
@@ -10,34 +10,7 @@ description:
   - Replacing a file that farfleet did not write needs V(takeover) in O(allow).
 notes:
   - Mesos needs a patched agent for MIG devices.
-extends_documentation_fragment: farfleet.node.converge
-options:
-  format:
-    description: The scheduler that reads the file. Required unless O(state=absent).
-    type: str
-    choices: [slurm, mesos, nomad]
-  path:
-    description:
-      - The file on the node.
-      - By default C(/etc/slurm/gres.conf), C(/etc/default/mesos-gpus) or C(/etc/nomad.d/farfleet.hcl).
-    type: str
-  devices:
-    description: The GPUs that the scheduler gets, as V(all) or a list of indices, UUIDs and PCI addresses.
-    type: raw
-    default: all
-  mesos_resources:
-    description: The agent's other resources, such as V(cpus:30;mem:250000), since C(--resources) is given only once.
-    type: str
-    default: ""
-  mesos_work_dir:
-    description: The agent's C(--work_dir), where farfleet looks for state that the agent would fail to recover.
-    type: str
-    default: /var/lib/mesos
-  state:
-    description: With V(absent), the file is removed, or the one that it replaced is put back.
-    type: str
-    choices: [present, absent]
-    default: present
+extends_documentation_fragment: [farfleet.node.options.scheduler_config, farfleet.node.converge, farfleet.node.common]
 """
 
 EXAMPLES = r"""

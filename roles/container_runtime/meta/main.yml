@@ -1,0 +1,4 @@
+---
+galaxy_info:
+  standalone: false
+  description: Make a container engine ready for NVIDIA GPUs

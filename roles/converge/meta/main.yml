@@ -1,0 +1,4 @@
+---
+galaxy_info:
+  standalone: false
+  description: Converge what the survey found to differ (private)

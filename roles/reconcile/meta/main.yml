@@ -1,0 +1,4 @@
+---
+galaxy_info:
+  standalone: false
+  description: Plan MIG layouts for a task manifest and converge to them

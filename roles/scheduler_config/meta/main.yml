@@ -1,0 +1,4 @@
+---
+galaxy_info:
+  standalone: false
+  description: Tell Slurm, Mesos or Nomad which devices a node has
