@@ -3,9 +3,11 @@
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+import yaml
 
 from farfleet.simulator import SimulatedNode
 from tests.support.fleet import CHECKOUT
@@ -97,3 +99,12 @@ def test_from_the_galaxy_tarball(source, fleet):
     shutil.rmtree(source)
     assert fleet.command("python", "-c", "import farfleet").returncode != 0
     assert_collection_works(fleet)
+
+
+def test_the_collections_requirements_are_the_packages():
+    package = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    for name in ("requirements.txt", "requirements-pull.txt"):
+        lines = (CHECKOUT / "collection" / name).read_text().splitlines()
+        assert {line for line in lines if not line.startswith("#")} <= set(package), name
+    runtime = yaml.safe_load((CHECKOUT / "collection/meta/runtime.yml").read_text())
+    assert f"ansible-core{runtime['requires_ansible'].removesuffix('.0')}" in package
