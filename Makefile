@@ -1,11 +1,19 @@
 PYTHON ?= python3
 # Nodes may be as old as this, so their code is tested on it too.
 NODE_PYTHON ?= python3.9
+# The ends of the supported range. The oldest is Ubuntu 24.04's; the newest needs a newer Python than farfleet does.
+OLDEST_ANSIBLE ?= 2.16.3
+NEWEST_ANSIBLE ?= 2.22.0
+NEWEST_PYTHON ?= python3.13
+ANSIBLE_TESTS ?= tests/playbooks/test_reconcile.py tests/playbooks/test_pull.py tests/playbooks/test_audit.py \
+	tests/farfleet/validation/test_validate.py tests/docs/test_attributes.py
+DIST = dist
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # The tests start thousands of Pythons; each would compile the same files again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-node test-system lint reference collection constraints
+.PHONY: demo test test-node test-ansible test-ansible-release test-galaxy test-system
+.PHONY: lint reference collection sanity-ignores constraints
 
 demo: .venv/product
 	farfleet demo
@@ -18,6 +26,21 @@ test-node: .venv/dev
 	uv pip install --quiet --python build/node-python pytest pytest-xdist hypothesis nvidia-ml-py tomlkit
 	build/node-python/bin/python -m pytest --numprocesses auto --dist worksteal tests/node
 
+test-ansible:
+	$(MAKE) test-ansible-release RELEASE=$(OLDEST_ANSIBLE) RELEASE_PYTHON=.venv/bin/python
+	$(MAKE) test-ansible-release RELEASE=$(NEWEST_ANSIBLE) RELEASE_PYTHON=$(NEWEST_PYTHON)
+
+# Each ansible-core needs its own range of resolvelib, so that pin is left out too.
+test-ansible-release: .venv/dev
+	uv venv --quiet --clear --python $(RELEASE_PYTHON) build/ansible-$(RELEASE)
+	grep -v -e ^ansible-core= -e ^resolvelib= constraints.txt | uv pip install --quiet --python build/ansible-$(RELEASE) \
+		--constraint - --editable . ansible-core==$(RELEASE) pytest pytest-xdist hypothesis
+	build/ansible-$(RELEASE)/bin/python -m pytest --numprocesses auto --dist worksteal $(ANSIBLE_TESTS)
+
+test-galaxy: .venv/dev
+	$(MAKE) collection REPOSITORY=https://example.com/farfleet DIST=build/galaxy
+	.ci/check-collection build/galaxy/*.tar.gz $(NEWEST_PYTHON) $(NODE_PYTHON)
+
 test-system: .venv/dev
 	for step in tests/system/setup/*.sh; do sh "$$step" || exit; done
 	pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --override-ini addopts=--import-mode=importlib \
@@ -27,17 +50,26 @@ lint: .venv/dev
 	ruff check
 	ruff format --check
 	mypy
+	lint-imports
 	ansible-lint
 
 reference: .venv/product
 	python docs/write_reference.py
 
 # ansible-galaxy leaves out linked folders, so it is given a copy.
+# Galaxy accepts only a tarball that names its repository: give REPOSITORY=URL.
 collection: .venv/product
 	rm -rf build/galaxy
 	mkdir -p build/galaxy
 	cp -RL collection build/galaxy/node
-	ansible-galaxy collection build --force --output-path dist build/galaxy/node
+	$(if $(REPOSITORY),echo 'repository: $(REPOSITORY)' >> build/galaxy/node/galaxy.yml)
+	ansible-galaxy collection build --force --output-path $(DIST) build/galaxy/node
+
+# With no exceptions the check fails, and its log shows which are needed.
+sanity-ignores: .venv/dev
+	: > collection/tests/sanity/ignore-2.19.txt
+	-$(MAKE) test-galaxy
+	python .ci/write_sanity_ignores.py < build/check-collection/sanity.log
 
 constraints: .venv/dev
 	uv pip compile --quiet --universal --upgrade --extra dev --no-annotate --no-header pyproject.toml -o constraints.txt

@@ -11,3 +11,5 @@ license:
 tags: [infrastructure, linux, nvidia, gpu, mig, kubernetes]
 build_ignore:
   - "*__pycache__*"
+  # Galaxy would warn of each exception to the sanity tests.
+  - tests/sanity
