@@ -24,7 +24,7 @@ test: .venv/dev
 test-node: .venv/dev
 	uv venv --quiet --clear --python $(NODE_PYTHON) build/node-python
 	uv pip install --quiet --python build/node-python pytest pytest-xdist hypothesis nvidia-ml-py tomlkit
-	build/node-python/bin/python -m pytest --numprocesses auto --dist worksteal tests/node
+	build/node-python/bin/python -m pytest --numprocesses auto --dist worksteal tests/module_utils tests/farfleet/simulator
 
 test-ansible:
 	$(MAKE) test-ansible-release RELEASE=$(OLDEST_ANSIBLE) RELEASE_PYTHON=.venv/bin/python
@@ -54,6 +54,7 @@ lint: .venv/dev
 	ansible-lint
 
 reference: .venv/product
+	python docs/write_modules.py
 	python docs/write_reference.py
 
 # ansible-galaxy leaves out linked folders, so it is given a copy.

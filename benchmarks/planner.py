@@ -44,14 +44,14 @@ def far_milliseconds(case: Case) -> float:
     from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Document
     from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import parse_manifest
     from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import parse_gpu_list
-    from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Options
+    from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PlanOptions
     from ansible_collections.farfleet.node.plugins.plugin_utils.planner.planning import make_plan
 
     tasks, gpus = parse_manifest(Document(case.manifest(), "case")).tasks, parse_gpu_list(case.gpu_option)
     times = []
     for _ in range(5):
         began = time.process_time()
-        make_plan(tasks, gpus, Options(algorithm="far"))
+        make_plan(tasks, gpus, PlanOptions(algorithm="far"))
         times.append(time.process_time() - began)
     return min(times) * 1000
 

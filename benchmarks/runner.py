@@ -19,7 +19,7 @@ from planner_cases import Case
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Document
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import parse_manifest
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import parse_gpu_list
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Options
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PlanOptions
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.planning import make_plan
 from farfleet.simulator import SimulatedNode
 
@@ -34,7 +34,7 @@ with SimulatedNode("node").activate():
 
 
 def planned(manifest, model):
-    return make_plan(parse_manifest(Document(manifest, "")).tasks, parse_gpu_list(f"{model}:1"), Options())
+    return make_plan(parse_manifest(Document(manifest, "")).tasks, parse_gpu_list(f"{model}:1"), PlanOptions())
 
 
 def scaled(manifest, factor):

@@ -8,7 +8,7 @@ from itertools import combinations, pairwise, product
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.catalogue import MODELS
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.model import WHOLE, GpuModel, Placement
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import ANY_MODEL, Task
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PoolGpu, Standing
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PoolGpu, StandingInstance
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import resolve_sizes, times_on
 
 SLACK = 1e-5
@@ -20,11 +20,15 @@ def task(name, seconds, **fields):
 
 
 def gpu(model, *standing, node="node", index=0, **fields):
-    """Each standing instance is `1g.10gb@0`, or that with `Standing`'s other fields in a tuple."""
+    """Each standing instance is `1g.10gb@0`, or that with `StandingInstance`'s other fields in a tuple."""
     model = MODELS.get(model, model)
     entries = [(each,) if isinstance(each, str) else each for each in standing]
     return PoolGpu(
-        node, index, model, standing=tuple(Standing(placement(model, text), *rest) for text, *rest in entries), **fields
+        node,
+        index,
+        model,
+        standing=tuple(StandingInstance(placement(model, text), *rest) for text, *rest in entries),
+        **fields,
     )
 
 

@@ -7,7 +7,6 @@ import pytest
 
 from ansible_collections.farfleet.node.plugins.module_utils import agent
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler.slurm import REASON
-from ansible_collections.farfleet.node.plugins.module_utils.core.request import Request
 from ansible_collections.farfleet.node.plugins.module_utils.system.systemd import Systemd
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.scheduler.declaration import Scheduler
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.scheduler.drainers import NodeDrainer
@@ -32,10 +31,10 @@ def drainer(fleet):
     def make(host="n1", check_mode=False, **options):
         def ask(request):
             with fleet.nodes[host].activate():
-                return agent.handle(Request("scheduler", request), check_mode=check_mode)
+                return agent.handle(request, check_mode=check_mode)
 
         scheduler = Scheduler.parse({"name": "slurm", "drain_timeout": 30, "resume_timeout": 30, **options}, host)
-        return NodeDrainer(ask, scheduler, nullcontext, check_mode)
+        return NodeDrainer(ask, scheduler, nullcontext)
 
     return make
 

@@ -14,9 +14,9 @@ from ..module_utils.registry import CONCERNS
 from ..plugin_utils.actions.base import Result
 from ..plugin_utils.actions.cluster import drainer_for
 from ..plugin_utils.actions.surveying import SurveyingAction
+from ..plugin_utils.concerns.labels.node_labels import with_derived
 from ..plugin_utils.concerns.scheduler.declaration import declared
 from ..plugin_utils.concerns.scheduler.drainers import Drainer
-from ..plugin_utils.kubernetes.labels import with_derived
 from ..plugin_utils.kubernetes.nodes import node_path
 from ..plugin_utils.rollout.node_change import NodeChange
 from ..plugin_utils.rollout.survey import Survey

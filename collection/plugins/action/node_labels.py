@@ -6,8 +6,8 @@ from ..module_utils.core.converge import converge
 from ..plugin_utils.actions.base import ConcernAction, Result
 from ..plugin_utils.actions.cluster import adopt_kubeconfig
 from ..plugin_utils.concerns.labels.declaration import Labels
+from ..plugin_utils.concerns.labels.node_labels import NodeLabels
 from ..plugin_utils.concerns.results import combined
-from ..plugin_utils.kubernetes.labels import NodeLabels
 from ..plugin_utils.kubernetes.nodes import get_node
 from ..plugin_utils.rollout.survey import Survey
 

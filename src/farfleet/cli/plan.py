@@ -14,7 +14,7 @@ from ansible_collections.farfleet.node.plugins.module_utils.core.errors import I
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import write_atomically
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import read_manifest
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import parse_gpu_list
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import MAX_EFFORT, Options
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import MAX_EFFORT, PlanOptions
 
 from ..drawing.console import show
 from ..drawing.gantt import chart_format, write_gantt
@@ -82,7 +82,7 @@ def command(
 
         pool_gpus, tasks = parse_gpu_list(gpus), read_manifest(workload).tasks
         with planning_progress() as progress:
-            document = make_plan(tasks, pool_gpus, Options(static, algorithm, effort, progress)).to_json()
+            document = make_plan(tasks, pool_gpus, PlanOptions(static, algorithm, effort, progress)).to_json()
     _emit(document, as_json, out, gantt)
 
 

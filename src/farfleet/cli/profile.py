@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Task
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import require_none
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.profiling import sizes_to_try
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import sizes_to_try
 
+from ..drawing.batches import measurements
+from ..drawing.console import show
 from ..drawing.labels import some
 from ..running.narration import Narrator
 from ..running.session import Session
@@ -87,17 +86,5 @@ def _print(session: Session, times: Times, *, as_json: bool) -> None:
     if as_json:
         by_name = {name: {"create": create, "destroy": destroy} for name, (create, destroy) in delays.items()}
         click.echo(json.dumps({"version": 1, "model": session.model.key, "instances": by_name, "tasks": times}))
-        return
-
-    def table(first: str, *rest: str) -> Table:
-        return Table(Column(first, overflow="fold"), *(Column(each, justify="right") for each in rest), box=None)
-
-    instances = table("Instance", "Create (s)", "Destroy (s)")
-    for name, pair in delays.items():
-        instances.add_row(name, *(f"{each:.3f}" for each in pair))
-    sizes = sorted({size for each in times.values() for size in each})
-    tasks = table("Task", *(f"{size} (s)" for size in sizes))
-    for name, each in times.items():
-        cells = ("" if size not in each else f"{each[size]:.3f}" if each[size] else "unusable" for size in sizes)
-        tasks.add_row(Text(name), *cells)
-    Console().print(*(each for each in (instances, tasks) if each.row_count))
+    else:
+        show(measurements(delays, times))

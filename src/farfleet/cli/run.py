@@ -8,7 +8,6 @@ from itertools import accumulate
 from pathlib import Path
 
 import click
-from rich.console import Console
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import (
     GpuPlan,
@@ -20,11 +19,16 @@ from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.model i
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Task
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import require_none
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import OFFLINE
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Options
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.profiling import measured_times
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import misfits, resolve_sizes, times_on
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PlanOptions
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import (
+    measured_times,
+    misfits,
+    resolve_sizes,
+    times_on,
+)
 
 from ..drawing.batches import batch_report, chart_panels
+from ..drawing.console import show
 from ..drawing.gantt import chart_format, write_gantt
 from ..drawing.labels import counted, seconds
 from ..drawing.progress import planning_progress
@@ -63,7 +67,7 @@ def command(gpu: str, taskfile: Path, no_mig: bool, allow: tuple[str, ...], step
         planned = _in_turn(session, tasks) if session.is_whole else _plan(session, tasks)
         session.run(planned, {task.name: source.specs[task.name] for task in tasks})
     batch = session.batch.report(charts=True)
-    Console().print(batch_report(batch))
+    show(batch_report(batch))
     if gantt:
         write_gantt(chart_panels([batch]), gantt)
     if unsuccessful := len(source.tasks) - batch.counts["done"]:
@@ -98,8 +102,8 @@ def _plan(session: Session, tasks: Sequence[Task]) -> GpuPlan:
     with session.interruptible(), planning_progress() as progress:
         from ansible_collections.farfleet.node.plugins.plugin_utils.planner.planning import make_plan
 
-        plan = make_plan(tasks, [replace(session.pool_gpu(), node=OFFLINE)], Options(progress=progress))
-        Console().print(plan_report(plan))
+        plan = make_plan(tasks, [replace(session.pool_gpu(), node=OFFLINE)], PlanOptions(progress=progress))
+        show(plan_report(plan))
     return plan.gpus[0]
 
 
@@ -115,7 +119,7 @@ def _in_turn(session: Session, tasks: Sequence[Task]) -> GpuPlan:
     whole = PlannedInstance(WHOLE, 0, 1, None, 0.0, None, None, runs)
     planned = GpuPlan(OFFLINE, session.gpu.index, session.model.key, session.gpu.uuid, 1, (whole,))
     if planned.end:
-        Console().print(instance_tree(planned))
+        show(instance_tree(planned))
     makespan = f"makespan {seconds(planned.end)}" if planned.end else "their times, and so the makespan, are not known"
     click.echo(f"{counted(len(tasks), 'task')} in turn on the whole of {session.gpu}: {makespan}")
     return planned

@@ -6,9 +6,9 @@ import json
 from pathlib import Path
 
 import click
-from rich.console import Console
 
 from ..drawing.batches import batch_report, chart_panels
+from ..drawing.console import show
 from ..drawing.gantt import chart_format, write_gantt
 from ..running import nodes
 from . import _batches
@@ -28,7 +28,8 @@ def command(workload: str | None, inventory: tuple[str, ...], limit: str, as_jso
         click.echo(json.dumps({"version": 1, "batches": batches, "errors": answers.errors}))
     else:
         for host, batch in answers.batches:
-            Console().print(batch_report(batch, host), "")
+            show(batch_report(batch, host))
+            show("")
     if not answers.batches:
         click.echo("No batch was found.", err=True)
     elif gantt:

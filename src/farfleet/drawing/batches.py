@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from rich.console import RenderableType, group
@@ -77,3 +77,23 @@ def _span(start: float | None, end: float | None) -> str:
     if start is None:
         return ""
     return f"from {start:.2f}" if end is None else f"{start:.2f} to {end:.2f}"
+
+
+@group()
+def measurements(
+    delays: Mapping[str, Sequence[float]], times: Mapping[str, Mapping[str, float | None]]
+) -> Iterator[RenderableType]:
+    """Tabulate what profiling found: how long each instance takes to make, and each task to run on each size."""
+
+    def table(first: str, *rest: str) -> Table:
+        return Table(Column(first, overflow="fold"), *(Column(each, justify="right") for each in rest), box=None)
+
+    instances = table("Instance", "Create (s)", "Destroy (s)")
+    for name, pair in delays.items():
+        instances.add_row(name, *(f"{each:.3f}" for each in pair))
+    sizes = sorted({size for each in times.values() for size in each})
+    tasks = table("Task", *(f"{size} (s)" for size in sizes))
+    for name, each in times.items():
+        cells = ("" if size not in each else f"{each[size]:.3f}" if each[size] else "unusable" for size in sizes)
+        tasks.add_row(Text(name), *cells)
+    yield from (each for each in (instances, tasks) if each.row_count)

@@ -1,3 +1,1 @@
 """Asks an inventory's hosts, by running Ansible with the user's own configuration, connections and vault settings."""
-
-from .ansible_runs import run_module as run_module

@@ -21,7 +21,7 @@ from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Po
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import require_none, suggest
 
 from ..drawing.labels import counted, some
-from ..inventory import run_module
+from ..inventory.ansible_runs import run_module
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu import 
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.selection import select
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Task
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Delays, PoolGpu
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.profiling import sizes_to_try
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import sizes_to_try
 
 from .narration import Narrator
 

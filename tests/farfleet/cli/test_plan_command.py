@@ -13,7 +13,7 @@ from rich.console import Console
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import parse_gpu_list
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Options
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PlanOptions
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.planning import make_plan
 from farfleet.cli.plan import command
 from farfleet.drawing import progress
@@ -72,7 +72,7 @@ def test_a_chart_keeps_names_as_text_and_is_reproducible(workload, tmp_path):
 
 def test_charts_of_a_busy_fleet(tmp_path):
     gpus = [gpu("A30", ("2g.12gb@0", 3), node=f"n{at // 8}", index=at % 8) for at in range(64)]
-    plan = make_plan([task(f"t{at}", {"2g": 5}) for at in range(256)], gpus, Options(algorithm="far"))
+    plan = make_plan([task(f"t{at}", {"2g": 5}) for at in range(256)], gpus, PlanOptions(algorithm="far"))
     write_gantt({"Planned": plan.gpus, "Actual": plan.gpus[:1]}, tmp_path / "fleet.svg")
     assert {"Planned", "Actual", "earlier work", "n7 GPU 7  A30"} <= set(svg_texts(tmp_path / "fleet.svg"))
     console = Console(width=80, record=True)

@@ -12,7 +12,7 @@ from ansible_collections.farfleet.node.plugins.module_utils.core.errors import I
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.catalogue import MODELS
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.model import Placement
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Options, PoolGpu, Standing
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PlanOptions, PoolGpu, StandingInstance
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.planning import make_plan
 from tests.support.plans import L40S, SLACK, assert_valid, least_makespan, task, time_on
 
@@ -27,7 +27,9 @@ def draw_gpu(random, index, models, *, plain=False):
     for place in random.sample(places, min(len(places), random.choice([0, 0, 1, 2] if plain else [0, 0, 2, 9]))):
         if held.isdisjoint(place.slices):
             held.update(place.slices)
-            standing.append(Standing(place, random.choice([0, 0, 0.25, 3, 20, math.inf]), random.random() < 0.8))
+            standing.append(
+                StandingInstance(place, random.choice([0, 0, 0.25, 3, 20, math.inf]), random.random() < 0.8)
+            )
     gpu = PoolGpu(f"node{index // 2}", index, model, standing=tuple(standing))
     if plain:
         return gpu
@@ -65,8 +67,8 @@ def plan_or_discard(tasks, gpus, options):
 @given(seeds)
 def test_a_timed_plan_is_valid_and_no_worse_than_far_or_static(random):
     tasks, gpus = draw_pool(random)
-    far = plan_or_discard(tasks, gpus, Options(algorithm="far"))
-    plan = make_plan(tasks, gpus, Options(effort=0.02))
+    far = plan_or_discard(tasks, gpus, PlanOptions(algorithm="far"))
+    plan = make_plan(tasks, gpus, PlanOptions(effort=0.02))
     for each in (far, plan):
         assert_valid(each, tasks, gpus)
     assert plan.makespan == pytest.approx(plan.makespans.timed, abs=SLACK)
@@ -78,7 +80,7 @@ def test_a_timed_plan_is_valid_and_no_worse_than_far_or_static(random):
 @given(seeds)
 def test_a_static_plan_is_valid_and_survives_json(random):
     tasks, gpus = draw_pool(random)
-    plan = plan_or_discard(tasks, gpus, Options(static=True, effort=0.02))
+    plan = plan_or_discard(tasks, gpus, PlanOptions(static=True, effort=0.02))
     assert_valid(plan, tasks, gpus)
     assert plan.makespan == pytest.approx(plan.makespans.static, abs=SLACK)
     document = json.loads(json.dumps(plan.to_json(), allow_nan=False))
@@ -94,7 +96,7 @@ def test_the_single_strategy_gives_each_node_one_profile_and_no_empty_gpu(random
         replace(draw_gpu(random, at, [model], plain=True), strategy="single") for at in range(random.choice([2, 9]))
     ]
     tasks = draw_tasks(random, random.choice([1, 3, 30]), ["1g", "2g", "3g", "4g", "7g"], plain=True)
-    plan = plan_or_discard(tasks, gpus, Options(static=True, effort=0.02))
+    plan = plan_or_discard(tasks, gpus, PlanOptions(static=True, effort=0.02))
     assert_valid(plan, tasks, gpus)
     assert all(gpu.layout for gpu in plan.gpus)
     for node in {gpu.node for gpu in gpus}:
@@ -107,7 +109,7 @@ def test_a_plan_for_fixed_gpus_changes_nothing_and_exists_when_every_task_fits(r
     gpus = [replace(draw_gpu(random, at, ["A30", "H100-80GB"], plain=True), fixed=True) for at in range(6)]
     tasks = draw_tasks(random, random.choice([2, 12]), ["1g", "2g", "3g", "4g", "7g"], plain=True)
     try:
-        plan = make_plan(tasks, gpus, Options(static=True, effort=0.02))
+        plan = make_plan(tasks, gpus, PlanOptions(static=True, effort=0.02))
     except InvalidInput:
         plan = None
     free = [(gpu, each) for gpu in gpus for each in gpu.standing if each.reusable and each.busy_until < math.inf]
@@ -128,19 +130,19 @@ def test_small_cases_agree_with_brute_force(static, random):
     least = least_makespan(tasks, gpus, static=static)
     if math.isinf(least):
         with pytest.raises(InvalidInput):
-            make_plan(tasks, gpus, Options(static=static))
+            make_plan(tasks, gpus, PlanOptions(static=static))
         return
-    plan = make_plan(tasks, gpus, Options(static=static))
+    plan = make_plan(tasks, gpus, PlanOptions(static=static))
     assert_valid(plan, tasks, gpus)
     assert plan.makespan == pytest.approx(least, abs=SLACK)
     assert plan.optimal or not static
     # With no effort there is no solver, so this checks the relaxation's own bound.
-    assert make_plan(tasks, gpus, Options(static=static, effort=0)).lower_bound <= least + SLACK
+    assert make_plan(tasks, gpus, PlanOptions(static=static, effort=0)).lower_bound <= least + SLACK
 
 
 @settings(max_examples=8)
 @given(seeds)
 def test_the_same_tasks_in_any_order_give_the_same_plan(random):
     tasks, gpus = draw_pool(random)
-    plan = plan_or_discard(tasks, gpus, Options(effort=0.03))
-    assert make_plan(random.sample(tasks, len(tasks)), gpus, Options(effort=0.03)) == plan
+    plan = plan_or_discard(tasks, gpus, PlanOptions(effort=0.03))
+    assert make_plan(random.sample(tasks, len(tasks)), gpus, PlanOptions(effort=0.03)) == plan

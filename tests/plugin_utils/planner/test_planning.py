@@ -8,7 +8,7 @@ from ansible_collections.farfleet.node.plugins.module_utils.core.errors import I
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.catalogue import MODELS
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Task
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner import far
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import MAX_GPUS, Delays, Options
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import MAX_GPUS, Delays, PlanOptions
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.planning import make_plan
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.problem import build_problem
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import misfits, resolve_sizes
@@ -18,7 +18,7 @@ INSTANT = {profile.name: Delays(0, 0) for profile in MODELS["A30"].profiles}
 
 
 def planned(tasks, gpus, **options):
-    plan = make_plan(tasks, gpus, Options(**{"effort": 0.2, **options}))
+    plan = make_plan(tasks, gpus, PlanOptions(**{"effort": 0.2, **options}))
     assert_valid(plan, tasks, gpus)
     return plan
 
@@ -267,4 +267,4 @@ def test_a_forked_worker_makes_the_same_plan():
 @pytest.mark.parametrize("model", ["A30", L40S], ids=["A30", "L40S"])
 def test_the_least_time_that_a_manifest_can_give_is_planned(model, static):
     tasks, gpus = [task(name, {"1g": 5e-324}) for name in "abc"], [gpu(model)]
-    assert_valid(make_plan(tasks, gpus, Options(static=static, effort=0.1)), tasks, gpus)
+    assert_valid(make_plan(tasks, gpus, PlanOptions(static=static, effort=0.1)), tasks, gpus)

@@ -8,8 +8,8 @@ from ansible_collections.farfleet.node.plugins.module_utils.concerns.labels impo
 from ansible_collections.farfleet.node.plugins.module_utils.core.converge import converge
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput, Refused
 from ansible_collections.farfleet.node.plugins.module_utils.core.steps import OptIn, Policy
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.labels.node_labels import NodeLabels
 from ansible_collections.farfleet.node.plugins.plugin_utils.kubernetes import client
-from ansible_collections.farfleet.node.plugins.plugin_utils.kubernetes.labels import NodeLabels
 from ansible_collections.farfleet.node.plugins.plugin_utils.kubernetes.nodes import all_nodes
 from farfleet.simulator import GpuSpec
 from tests.support.kubernetes_cluster import write_kubeconfig

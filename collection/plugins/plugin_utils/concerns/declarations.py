@@ -1,7 +1,7 @@
 """Checks a concern's declaration, and prepares it for the node.
 
-Each concern's folder has a declaration.py with faults(options, context), which yields what is wrong beyond the schema
-and needs no GPU or network, and node_options(options, context), which returns what the node is sent.
+Each concern's folder has a declaration.py. Its faults(options, context) yields what is wrong beyond the schema, with no
+GPU or network. Its node_options(options, context), if it has one, returns what the node is sent instead.
 """
 
 from __future__ import annotations
@@ -29,8 +29,8 @@ def faults_in(concern: str, options: Any, context: Context) -> list[FarfleetErro
 def options_for_node(concern: str, options: Mapping[str, Any], context: Context) -> dict[str, Any]:
     schemas.require_none(faults_in(concern, options, context))
     own = {key: value for key, value in options.items() if key not in POLICY_OPTIONS}
-    prepared: dict[str, Any] = rules_of(concern).node_options(own, context)
-    return prepared
+    rules = rules_of(concern)
+    return dict(rules.node_options(own, context)) if hasattr(rules, "node_options") else own
 
 
 def rules_of(concern: str) -> Any:

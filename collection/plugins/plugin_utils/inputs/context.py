@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ...module_utils.core.errors import InvalidInput
 from ...module_utils.core.steps import OptIn, Policy
 from ...module_utils.hardware.gpu.model import GpuModel
 from . import schemas
@@ -30,6 +31,9 @@ class Context:
     locate: Callable[[Place], str]
     # The host's GPUs by index, where they are declared. Offline checks skip what needs them otherwise.
     gpus: tuple[GpuModel, ...] | None = None
+
+    def fault(self, cause: str, remedy: str, *place: str | int) -> InvalidInput:
+        return InvalidInput(cause, remedy=remedy, where=self.locate(place))
 
     @property
     def is_pulled(self) -> bool:

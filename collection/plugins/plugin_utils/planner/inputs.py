@@ -33,7 +33,7 @@ _MEASURED = {"A30": _A30, "A100-40GB": _A100, "A100-80GB": _A100}
 
 
 @dataclass(frozen=True)
-class Standing:
+class StandingInstance:
     """An instance that exists at time 0."""
 
     placement: Placement
@@ -51,7 +51,7 @@ class PoolGpu:
     uuid: str | None = None
     # The cores that the node has for tasks; None is enough for any.
     cores: int | None = None
-    standing: tuple[Standing, ...] = ()
+    standing: tuple[StandingInstance, ...] = ()
     # For work that holds the whole card.
     busy_until: float = 0.0
     # Measured on this card, by profile name.
@@ -74,7 +74,7 @@ class PoolGpu:
 
 
 @dataclass(frozen=True)
-class Options:
+class PlanOptions:
     static: bool = False
     # Static plans ignore this.
     algorithm: Literal["best", "far"] = "best"

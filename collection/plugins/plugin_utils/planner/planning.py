@@ -15,7 +15,7 @@ from .assembly import assemble
 from .cards import build_card
 from .exact import tighten
 from .far import deal, plan_far
-from .inputs import MAX_EFFORT, MAX_GPUS, Options, PoolGpu
+from .inputs import MAX_EFFORT, MAX_GPUS, PlanOptions, PoolGpu
 from .layouts import find_units, uniform_nodes
 from .packing import pack
 from .problem import Bounded, Problem, Schedule, Timetable, build_problem, makespan
@@ -28,7 +28,7 @@ from .static import plan_static
 _SOLVER_WORK = 0.2
 
 
-def make_plan(tasks: Sequence[Task], gpus: Sequence[PoolGpu], options: Options) -> Plan:
+def make_plan(tasks: Sequence[Task], gpus: Sequence[PoolGpu], options: PlanOptions) -> Plan:
     """Raises InvalidInput where some task fits nowhere, or a static plan is wanted and none exists."""
     _require_within_limits(gpus, options)
     # Reordering a manifest must not change its plan.
@@ -74,14 +74,14 @@ def make_plan(tasks: Sequence[Task], gpus: Sequence[PoolGpu], options: Options) 
     return _plan(problem, timed.schedule, timed.bound, makespans, options)
 
 
-def _require_within_limits(gpus: Sequence[PoolGpu], options: Options) -> None:
+def _require_within_limits(gpus: Sequence[PoolGpu], options: PlanOptions) -> None:
     if len(gpus) > MAX_GPUS:
         raise InvalidInput(f"{len(gpus):,} GPUs are over the limit of {MAX_GPUS:,}", remedy="Split the pool.")
     if not 0 <= options.effort <= MAX_EFFORT:
         raise InvalidInput(f"an effort of {options.effort} is not allowed", remedy=f"Use 0 to {MAX_EFFORT}.")
 
 
-def _budget(problem: Problem, options: Options, stage: str, part: float = 1.0) -> Budget:
+def _budget(problem: Problem, options: PlanOptions, stage: str, part: float = 1.0) -> Budget:
     tasks = len(problem.tasks)
     steps = int(options.effort * part * (min(30 * tasks**2, 7000) + min(10 * tasks, 8000)))
     # On many tasks, the last tenths of a percent cost more than they are worth.
@@ -125,7 +125,7 @@ def _no_static_plan(problem: Problem) -> InvalidInput:
     )
 
 
-def _plan(problem: Problem, schedule: Schedule, bound: float, makespans: Makespans, options: Options) -> Plan:
+def _plan(problem: Problem, schedule: Schedule, bound: float, makespans: Makespans, options: PlanOptions) -> Plan:
     if problem.tasks and any(card.narrowed for card in problem.cards):
         # The bound must also hold for the placements that were not considered.
         pairs = zip(problem.gpus, problem.columns, strict=True)

@@ -171,7 +171,7 @@ class Search:
                 self.loads[new] += self.now[moved]
                 self.counts[new] += 1
                 self.tabu_until[moved, old] = self.step + 2 + self.random.randrange(10)
-        for gpu in {int(self.grid.gpu_of[here]), int(self.grid.gpu_of[there])}:
+        for gpu in dict.fromkeys((int(self.grid.gpu_of[here]), int(self.grid.gpu_of[there]))):
             self._sum_paths(gpu)
             self.ends[gpu] = math.nan
         self._time_and_record()

@@ -129,3 +129,14 @@ def _wrong_sizes(task: Task, model: GpuModel) -> tuple[str, str]:
     alike = [name for name in names if name.startswith(sizes[0].partition(".")[0] + ".")]
     remedy = f"Did you mean {alike[0]}?" if alike else f"Its profiles are {', '.join(names)}."
     return f"{model.key} has no {' or '.join(sizes)}", remedy
+
+
+def sizes_to_try(task: Task, model: GpuModel) -> dict[str, str]:
+    """Return the sizes to profile a task on. For each number of compute slices, the smallest with the memory."""
+    sizes = {f"{profile.compute_slices}g" for profile in model.profiles if profile.is_plain} or {WHOLE}
+    return resolve_sizes(sorted(sizes), task.memory_gb, model)
+
+
+def measured_times(task: Task, model: GpuModel, by_profile: Mapping[str, float | None]) -> dict[str, float]:
+    """A size on which the task failed is left out, which makes it one that the task cannot use."""
+    return {size: seconds for name, size in sizes_to_try(task, model).items() if (seconds := by_profile.get(name))}

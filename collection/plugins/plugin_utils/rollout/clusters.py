@@ -11,10 +11,11 @@ from ...module_utils.core.converge import preview
 from ...module_utils.core.errors import Failure, FarfleetError, Refused
 from ...module_utils.core.outcome import Preview, previews_from_json, previews_to_json
 from ...module_utils.core.steps import OptIn, Policy
-from ..concerns.scheduler.change_record import ChangeRecord, is_drained, require_way_back
+from ..concerns.labels.node_labels import NodeLabels
+from ..concerns.scheduler.change_record import is_drained, record_of, require_way_back
 from ..concerns.scheduler.declaration import Scheduler, require_drainable
 from ..kubernetes.client import Cluster, Object, labels_of
-from ..kubernetes.labels import NodeLabels, NodeMarks
+from ..kubernetes.labels import NodeMarks
 from ..kubernetes.nodes import all_nodes, pod_name, unknown_node
 from .survey import MIG_CONCERNS, Survey
 
@@ -125,7 +126,7 @@ class Clusters:
             taints = NodeMarks.of(node).taints
             later = taints.converged(labels.taints) if labels and labels.cluster else taints
             require_way_back(view.api, scheduler.node_name, scheduler.restart_pods, later.values)
-        is_unfinished = (ChangeRecord.of(node) or ChangeRecord()).baseline is not None
+        is_unfinished = record_of(node).baseline is not None
         return ClusterFindings(warnings=warnings, is_drained=is_drained(node), is_unfinished=is_unfinished)
 
 

@@ -16,8 +16,7 @@ def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetErr
     if options.get("state") == "absent":
         return
     if "partitions" not in options:
-        remedy = "List them, or remove them all with `state: absent`."
-        yield InvalidInput("'partitions' is missing", where=context.locate([]), remedy=remedy)
+        yield context.fault("'partitions' is missing", "List them, or remove them all with `state: absent`.")
         return
     partitions = options["partitions"]
     malformed = [fault for position in range(len(partitions)) for fault in _own_faults(partitions, position, context)]
@@ -36,7 +35,7 @@ def node_options(options: Mapping[str, Any], context: Context) -> dict[str, Any]
 
 def _own_faults(partitions: list[dict[str, Any]], position: int, context: Context) -> Iterator[FarfleetError]:
     def fault(cause: str, remedy: str, *key: str) -> InvalidInput:
-        return InvalidInput(cause, remedy=remedy, where=context.locate(["partitions", position, *key]))
+        return context.fault(cause, remedy, "partitions", position, *key)
 
     fields = partitions[position]
     unit = slice_name(fields["name"])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....module_utils.concerns.labels import syntax
-from ....module_utils.core.errors import FarfleetError, InvalidInput
+from ....module_utils.core.errors import FarfleetError
 from ...inputs.context import Context
 from ...inputs.documents import Place
 from ...kubernetes.client import Cluster, has_kubeconfig
@@ -48,7 +48,7 @@ class Labels:
 def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetError]:
     def check(key: Any, value: str, reserved: tuple[str, ...], place: Place) -> Iterator[FarfleetError]:
         for cause, remedy in _syntax_faults(key, value, reserved):
-            yield InvalidInput(cause, where=context.locate(place), remedy=remedy)
+            yield context.fault(cause, remedy, *place)
 
     for key, value in options.get("labels", {}).items():
         yield from check(key, value, RESERVED_LABEL_PREFIXES, ["labels", str(key)])
@@ -56,17 +56,13 @@ def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetErr
     for position, taint in enumerate(options.get("taints", ())):
         yield from check(taint["key"], taint.get("value", ""), RESERVED_TAINT_PREFIXES, ["taints", position])
         if (taint["key"], taint["effect"]) in seen:
-            where = context.locate(["taints", position])
-            yield InvalidInput("an earlier taint has this key and effect", where=where, remedy="Keep one of them.")
+            yield context.fault("an earlier taint has this key and effect", "Keep one of them.", "taints", position)
         seen.add((taint["key"], taint["effect"]))
     if MIG_MANAGER_COMMAND in options.get("labels", {}) and (
         context.variable("farfleet_mig") or context.variable("farfleet_reconcile")
     ):
-        yield InvalidInput(
-            "this label tells NVIDIA's MIG Manager to repartition GPUs that farfleet manages",
-            where=context.locate(["labels", MIG_MANAGER_COMMAND]),
-            remedy="Remove it.",
-        )
+        cause = "this label tells NVIDIA's MIG Manager to repartition GPUs that farfleet manages"
+        yield context.fault(cause, "Remove it.", "labels", MIG_MANAGER_COMMAND)
     yield from scheduler.kubeconfig_faults(options, context)
 
 

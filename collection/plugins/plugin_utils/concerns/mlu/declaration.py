@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ....module_utils.concerns.mlu.model import DYNAMIC_SMLU
-from ....module_utils.core.errors import FarfleetError, InvalidInput
+from ....module_utils.core.errors import FarfleetError
 from ...inputs.context import Context
 from ..scheduler.declaration import kubeconfig_faults
 from . import compatibility
@@ -25,8 +25,7 @@ def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetErr
     if not declared.present:
         return
     if not declared.plugin_version:
-        remedy = "Add the device plugin's version, such as 2.0.23."
-        yield InvalidInput("'plugin_version' is missing", where=context.locate([]), remedy=remedy)
+        yield context.fault("'plugin_version' is missing", "Add the device plugin's version, such as 2.0.23.")
         return
     yield from compatibility.faults(declared, context.locate)
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ....module_utils.core.errors import FarfleetError, InvalidInput
+from ....module_utils.core.errors import FarfleetError
 from ...inputs import schemas
 from ...inputs.context import Context
 
@@ -17,21 +17,20 @@ PLAIN_HOST = re.compile(r"\w[\w.-]*")
 
 
 def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetError]:
-    def fault(cause: str, remedy: str, *place: str) -> InvalidInput:
-        return InvalidInput(cause, remedy=remedy, where=context.locate(place))
-
     if options.get("state") == "absent":
         return
     if CREDENTIALS.search(options["repository"]):
         remedy = "Take it out, and use `key_file`, or a Git credential helper on the node."
-        yield fault("this URL has a user name, password or token in it", remedy, "repository")
+        yield context.fault("this URL has a user name, password or token in it", remedy, "repository")
     elif not PLAIN_URL.fullmatch(options["repository"]):
         remedy = "Give a URL or an absolute path, of letters, digits and . / : @ + ~ % _ -."
-        yield fault("ansible-pull would misread this", remedy, "repository")
+        yield context.fault("ansible-pull would misread this", remedy, "repository")
     if options.get("signers") and not options.get("require_signed"):
-        yield fault("signatures would not be checked", "Add `require_signed: true`.", "signers")
+        yield context.fault("signatures would not be checked", "Add `require_signed: true`.", "signers")
     if context.host and not PLAIN_HOST.fullmatch(context.host):
-        yield fault(f"{context.host} is a name that `--limit` would misread", "Name it with letters, digits and . _ -.")
+        yield context.fault(
+            f"{context.host} is a name that `--limit` would misread", "Name it with letters, digits and . _ -."
+        )
 
 
 def node_options(options: Mapping[str, Any], context: Context) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ....module_utils.core.errors import FarfleetError, InvalidInput
+from ....module_utils.core.errors import FarfleetError
 from ...inputs import schemas
 from ...inputs.context import Context
 from ..scheduler import declaration as scheduler
@@ -31,20 +31,14 @@ def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetErr
         context.find_file(options["workload"])
     pool, memberships = options.get("pool"), context.variable("group_names")
     if pool not in (None, "all") and memberships is not None and pool not in memberships:
-        yield InvalidInput(
-            f"{context.host} is not in a group named {pool!r}",
-            where=context.locate(["pool"]),
-            remedy=schemas.suggest(pool, ["all", *memberships]),
-        )
+        remedy = schemas.suggest(pool, ["all", *memberships])
+        yield context.fault(f"{context.host} is not in a group named {pool!r}", remedy, "pool")
     partition, cpusets = options.get("partition"), context.variable("farfleet_cpusets")
     if partition and cpusets is not None and not schemas.faults("cpusets", cpusets, context.locate):
         declared = [each["name"] for each in cpusets.get("partitions", ())]
         if partition not in declared:
-            yield InvalidInput(
-                f"farfleet_cpusets has no partition {partition!r}",
-                where=context.locate(["partition"]),
-                remedy=schemas.suggest(partition, declared),
-            )
+            remedy = schemas.suggest(partition, declared)
+            yield context.fault(f"farfleet_cpusets has no partition {partition!r}", remedy, "partition")
 
 
 def node_options(options: Mapping[str, Any], context: Context) -> dict[str, Any]:

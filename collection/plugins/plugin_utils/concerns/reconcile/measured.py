@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ....module_utils.core.errors import InvalidInput
 from ....module_utils.core.steps import Step
 from ...inputs.manifest import Task
-from ...planner.profiling import measured_times, sizes_to_try
+from ...planner.sizes import measured_times, sizes_to_try
 from .members import Member
 from .workload import Workload, spec_of
 

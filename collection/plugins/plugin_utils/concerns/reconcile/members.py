@@ -16,7 +16,7 @@ from ....module_utils.core.errors import InvalidInput
 from ....module_utils.hardware.gpu import description, names, records
 from ....module_utils.hardware.gpu.model import WHOLE, Gpu, GpuModel, Placement
 from ...inputs.manifest import Task
-from ...planner.inputs import Delays, PoolGpu, Standing
+from ...planner.inputs import Delays, PoolGpu, StandingInstance
 from .pools import PoolTerms
 from .workload import spec_of
 
@@ -121,19 +121,23 @@ class Member:
         for gpu, idle in zip(self.gpus, self.pool_gpus(), strict=True):
             busy = {at: round(max(left, OVERDUE_SECONDS), 1) for at, left in running.items() if at.gpu == gpu.uuid}
             whole = max((left for at, left in busy.items() if at.profile == WHOLE), default=0.0)
-            own = [Standing(placement_of(gpu.model, str(at)), left) for at, left in busy.items() if at.profile != WHOLE]
+            own = [
+                StandingInstance(placement_of(gpu.model, str(at)), left)
+                for at, left in busy.items()
+                if at.profile != WHOLE
+            ]
             standing = (*self._other_work(gpu), *own)
             gpus.append(replace(idle, cores=self.answer.task_cores, standing=standing, busy_until=whole))
         return gpus
 
-    def _other_work(self, gpu: Gpu) -> list[Standing]:
+    def _other_work(self, gpu: Gpu) -> list[StandingInstance]:
         """Other work keeps its instance for good, unless it will be drained before the batch takes the GPU."""
         if self.drains and gpu.uuid not in self.answer.held_gpus:
             return []
         # The runner may have made an instance and started a task on it since the node read its journal.
         own = {place.start + at for place in self.batch.made if place.gpu == gpu.uuid for at in range(place.span)}
         busy = (each.placement for each in gpu.instances if any(device.processes for device in each.devices))
-        return [Standing(placement, math.inf) for placement in busy if own.isdisjoint(placement.slices)]
+        return [StandingInstance(placement, math.inf) for placement in busy if own.isdisjoint(placement.slices)]
 
     def _strategy(self) -> tuple[Any, str | None]:
         """Under `single`, the node's other GPUs decide the profile, or that there is none."""
@@ -153,7 +157,7 @@ def require_gpus(members: Sequence[Member], workload: str) -> None:
         )
 
 
-def _standing(gpu: Gpu, planned: GpuPlan | None, avoid_work: bool) -> tuple[Standing, ...]:
+def _standing(gpu: Gpu, planned: GpuPlan | None, avoid_work: bool) -> tuple[StandingInstance, ...]:
     """An instance is planned around while it holds work that was there before the workload came."""
     found = {instance.placement.identity: instance for instance in gpu.instances}
     if planned is None or not planned.layout:
@@ -167,7 +171,9 @@ def _standing(gpu: Gpu, planned: GpuPlan | None, avoid_work: bool) -> tuple[Stan
         busy = instance is not None and any(device.processes for device in instance.devices)
         sizes = None if instance is None else [device.compute_slices for device in instance.devices]
         reusable = sizes in (None, [placement.profile.compute_slices])
-        standing.append(Standing(placement, busy_until=math.inf if busy and avoid_work else 0.0, reusable=reusable))
+        standing.append(
+            StandingInstance(placement, busy_until=math.inf if busy and avoid_work else 0.0, reusable=reusable)
+        )
     return tuple(standing)
 
 

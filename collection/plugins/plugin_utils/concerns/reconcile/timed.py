@@ -16,7 +16,7 @@ from ....module_utils.concerns.reconcile.runner.progress import DONE, RUNNING
 from ....module_utils.core.errors import InvalidInput
 from ....module_utils.hardware.gpu.model import WHOLE
 from ...inputs.manifest import Task
-from ...planner.inputs import Options, PoolGpu, Standing
+from ...planner.inputs import PlanOptions, PoolGpu, StandingInstance
 from .decision import Decision, KnownShares, needs_plan_file, shares_to_send
 from .measured import with_times
 from .members import Member, placement_of, require_gpus
@@ -145,19 +145,19 @@ class _Planner:
     tasks: Mapping[str, Task]
     gpus: Mapping[str, Sequence[PoolGpu]]
 
-    def plan(self, tasks: Sequence[Task], gpus: Sequence[PoolGpu], options: Options) -> Plan:
+    def plan(self, tasks: Sequence[Task], gpus: Sequence[PoolGpu], options: PlanOptions) -> Plan:
         from ...planner.planning import make_plan  # Loads numpy, which a run whose plan still holds does not need.
 
         return make_plan([self.tasks[task.name] for task in tasks], gpus, options)
 
-    def plan_host(self, host: str, tasks: Sequence[Task], options: Options) -> Plan:
+    def plan_host(self, host: str, tasks: Sequence[Task], options: PlanOptions) -> Plan:
         try:
             return self.plan(tasks, self.gpus[host], options)
         except InvalidInput as error:
             remedy = "A task stays on the host that it was given to, until it is renamed."
             raise InvalidInput(str(error), where=host, remedy=remedy) from error
 
-    def place(self, new: Sequence[Task], pending: Mapping[str, Sequence[Task]], options: Options) -> Plan:
+    def place(self, new: Sequence[Task], pending: Mapping[str, Sequence[Task]], options: PlanOptions) -> Plan:
         """Put new tasks where they would end soonest, after all that the hosts have yet to do."""
         quick, free = replace(options, algorithm="far"), list[PoolGpu]()
         for host, tasks in pending.items():
@@ -201,7 +201,7 @@ def _after(gpu: PoolGpu, plan: GpuPlan) -> PoolGpu:
     if gpu.is_whole:
         return replace(gpu, busy_until=max(gpu.busy_until, plan.end))
     standing = tuple(
-        Standing(placement_of(gpu.model, str(each)), each.tasks[-1].end if each.tasks else each.ready_at)
+        StandingInstance(placement_of(gpu.model, str(each)), each.tasks[-1].end if each.tasks else each.ready_at)
         for each in plan.layout
         if each.profile != WHOLE
     )

@@ -14,7 +14,7 @@ from ....module_utils.core.errors import InvalidInput
 from ...inputs.documents import Document
 from ...inputs.manifest import Manifest, Task, parse_manifest, read_manifest
 from ...inputs.schemas import require_none
-from ...planner.inputs import Options
+from ...planner.inputs import PlanOptions
 
 DEFAULT_MIN_GAIN = 0.05
 
@@ -23,7 +23,7 @@ DEFAULT_MIN_GAIN = 0.05
 class Workload:
     name: str
     tasks: tuple[Task, ...]
-    options: Options
+    options: PlanOptions
     min_gain: float = DEFAULT_MIN_GAIN
     # Whether tasks that have no times may be run to measure them, and whether this run has done that.
     profile: bool = False
@@ -45,7 +45,7 @@ class Workload:
             manifest, fallback_name = read(find_file(source)), Path(source).stem
         else:
             manifest, fallback_name = parse_manifest(Document(source, "farfleet_reconcile.workload")), "inline"
-        options = Options(
+        options = PlanOptions(
             static=declaration.get("mode", "static") == "static",
             algorithm=declaration.get("algorithm", "best"),
             effort=float(declaration.get("effort", 1)),

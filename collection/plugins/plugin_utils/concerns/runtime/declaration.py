@@ -5,24 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ....module_utils.core.errors import FarfleetError, InvalidInput
+from ....module_utils.core.errors import FarfleetError
 from ...inputs.context import Context
 
 
 def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetError]:
-    def fault(cause: str, remedy: str, *place: str) -> InvalidInput:
-        return InvalidInput(cause, remedy=remedy, where=context.locate(place))
-
     if options.get("state") == "absent":
         return
     engine = options.get("engine")
     if engine is None:
-        yield fault("'engine' is missing", "Add it: docker, containerd, crio or none.")
+        yield context.fault("'engine' is missing", "Add it: docker, containerd, crio or none.")
     elif "cgroup_driver" in options and engine != "containerd":
-        yield fault("only containerd has a cgroup driver for each runtime", "Leave it out.", "cgroup_driver")
+        yield context.fault("only containerd has a cgroup driver for each runtime", "Leave it out.", "cgroup_driver")
     if engine == "none" and "default" in options:
-        yield fault("without an engine there is no default runtime", "Leave it out, or name the engine.", "default")
-
-
-def node_options(options: Mapping[str, Any], context: Context) -> dict[str, Any]:
-    return dict(options)
+        yield context.fault(
+            "without an engine there is no default runtime", "Leave it out, or name the engine.", "default"
+        )

@@ -81,18 +81,17 @@ def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetErr
     name = options["name"]
     for key in COMMAND_KEYS if name == "kubernetes" else KUBERNETES_KEYS:
         if key in options:
-            yield InvalidInput(f"this does not apply to {name}", where=context.locate([key]), remedy="Remove it.")
+            yield context.fault(f"this does not apply to {name}", "Remove it.", key)
     for given, partner in (COMMAND_KEYS, COMMAND_KEYS[::-1]):
         if name != "kubernetes" and given in options and partner not in options:
-            yield InvalidInput(f"{partner} is missing", where=context.locate([given]), remedy="Give both or neither.")
+            yield context.fault(f"{partner} is missing", "Give both or neither.", given)
     yield from kubeconfig_faults(options, context)
 
 
 def kubeconfig_faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetError]:
     """Errors name the kubeconfig's path, so its contents must never be taken for one."""
     if any(character in options.get("kubeconfig", "") for character in '\n"'):
-        remedy = "Give the file's path, not its contents."
-        yield InvalidInput("this is not a path", where=context.locate(["kubeconfig"]), remedy=remedy)
+        yield context.fault("this is not a path", "Give the file's path, not its contents.", "kubeconfig")
 
 
 def node_options(options: Mapping[str, Any], context: Context) -> dict[str, Any]:
