@@ -66,7 +66,7 @@ def test_two_folders_a_schema_a_role_and_a_registry_entry_make_a_concern(fleet):
     assert "speed" in fleet.command("ansible-doc", "farfleet.node.fans").stdout
 
     node = fleet.add("a", systemd=False, variables={"farfleet_fans": {"speed": 200}})
-    assert "no fan turns so fast" in fleet.command("farfleet", "validate", ".").stdout
+    assert "no fan turns so fast" in fleet.command("farfleet", "validate", ".").stderr
     fleet.declare("a", farfleet_fans={"speed": "80"})
     assert fleet.site().changed == ["a"]
     assert node.path("/etc/fans").read_text() == "80"
