@@ -74,6 +74,20 @@ def test_a_read_only_host_cannot_change(tmp_path, change):
         change(Host(tmp_path, read_only=True))
 
 
+def test_only_a_read_only_host_remembers_and_only_when_asked(host):
+    def read(node):
+        return node.read("/etc/file")
+
+    watching, previewing = Host(host.root, read_only=True), Host(host.root, read_only=True)
+    for text in ("first", "second"):
+        host.write("/etc/file", text)
+        assert (host.reading(read, remember=True), watching.reading(read)) == (text, text)
+        assert previewing.reading(read, remember=True) == "first"
+
+    assuming = host.assuming({read: "assumed"})
+    assert (assuming.reading(read), assuming.read_only, host.reading(read)) == ("assumed", True, "second")
+
+
 def test_a_second_run_is_locked_out_and_told_by_whom(host):
     with host.lock(0), pytest.raises(Locked, match=f"pid {os.getpid()}"), host.lock(0):
         pass

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host, ReadOnlyViolation
-from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu import description, names, nvml
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu import description, names, nvml, nvml_queries
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.nvml_writer import Writer
 from tests.support.mig import H100, converged, entry, make_node, node_info
 
@@ -78,7 +78,7 @@ def test_a_preview_has_no_way_to_change_a_gpu(tmp_path):
     with pytest.raises(ReadOnlyViolation):
         Writer(Host(tmp_path, read_only=True))
     for name in ("DeviceSetMigMode", "GpuInstanceDestroy", "DeviceCreateGpuInstanceWithPlacement"):
-        assert not hasattr(nvml.read, name)
+        assert not hasattr(nvml_queries.read, name)
 
 
 def test_only_one_preview_shares_a_reading(tmp_path):
@@ -89,6 +89,7 @@ def test_only_one_preview_shares_a_reading(tmp_path):
         node.set_layout(0, ["7g.80gb@0"])
         assert nvml.observe(host) is first
         assert nvml.observe(replace(host)).gpus[0].instances
+        assert nvml.Reader(host).snapshot().gpus[0].instances
 
 
 @pytest.mark.parametrize("card", ["h100", "h200"])

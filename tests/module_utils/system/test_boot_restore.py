@@ -165,7 +165,7 @@ def test_damaged_records_cost_only_their_part(node, capfd):
     assert not restore(node.host, Limits())
 
     assert node.layout(0) == HALVES
-    assert f"cpuset: not restored: /var/lib/farfleet/{record.name}" in capfd.readouterr().out
+    assert f"cpusets: not restored: /var/lib/farfleet/{record.name}" in capfd.readouterr().out
 
 
 @pytest.mark.parametrize(("reset", "restored"), [("manual", True), ("unsupported", False)])

@@ -8,10 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
-from ansible_collections.farfleet.node.plugins.module_utils.node import boot as restore
-from ansible_collections.farfleet.node.plugins.module_utils.system import boot_unit as unit
+from ansible_collections.farfleet.node.plugins.module_utils.node import boot
+from ansible_collections.farfleet.node.plugins.module_utils.system import boot_unit
 from ansible_collections.farfleet.node.plugins.module_utils.system import systemd as node_systemd
-from ansible_collections.farfleet.node.plugins.module_utils.system.boot_unit import UNIT, UNIT_FILE, WANTS_LINK, Entry
+from ansible_collections.farfleet.node.plugins.module_utils.system.boot_unit import (
+    UNIT,
+    UNIT_FILE,
+    WANTS_LINK,
+    FileOrLink,
+)
 from ansible_collections.farfleet.node.plugins.module_utils.system.systemd import UNIT_DIR
 from ansible_collections.farfleet.node.plugins.module_utils.transport import bundle
 from farfleet.simulator import systemd
@@ -26,7 +31,7 @@ def node(start):
 
 
 def installed(node):
-    return Entry.at(node.path(UNIT_FILE)), Entry.at(node.path(WANTS_LINK))
+    return FileOrLink.at(node.host, UNIT_FILE), FileOrLink.at(node.host, WANTS_LINK)
 
 
 def test_it_is_installed_beside_an_exposed_container_with_no_reload_and_no_opt_in(node):
@@ -34,7 +39,7 @@ def test_it_is_installed_beside_an_exposed_container_with_no_reload_and_no_opt_i
 
     previewed = node.actions("mig", check=True, **LAYOUT)
     assert previewed[-3:] == ["install_agent", "write_boot_unit", "enable_boot_unit"]
-    assert installed(node) == (Entry(), Entry())
+    assert installed(node) == (FileOrLink(), FileOrLink())
     assert node.actions("mig", **LAYOUT) == previewed
 
     again = node.converge("mig", **LAYOUT)
@@ -51,7 +56,7 @@ def test_it_is_ordered_and_bounded_and_nothing_depends_on_its_success(node):
     assert {f"{name}.service" for name in [*users.split(), "nvidia-cdi-refresh"]} <= set(settings["Before"])
     assert {"nvidia-persistenced.service", "nvidia-fabricmanager.service"} <= set(settings["After"])
     assert not re.search(r"network|ssh|RequiredBy|Action=", node.path(UNIT_FILE).read_text())
-    assert int(*settings["TimeoutStartSec"]) > restore.Limits().overall + restore.KILL_WAIT
+    assert int(*settings["TimeoutStartSec"]) > boot.Limits().overall + boot.KILL_WAIT
 
 
 def mask(node):
@@ -114,7 +119,7 @@ def test_it_goes_with_the_last_thing_to_restore(node, order):
     assert node.actions(last, state="absent", check=True)[-1] == "remove_boot_unit"
     assert node.path(UNIT_FILE).exists()
     assert node.actions(last, state="absent")[-1] == "remove_boot_unit"
-    assert installed(node) == (Entry(), Entry())
+    assert installed(node) == (FileOrLink(), FileOrLink())
     assert node.actions(last, state="absent") == []
 
 
@@ -156,7 +161,7 @@ def test_a_node_without_systemd_converges_and_is_warned(start):
     assert node.layout() == ["3g.40gb@0", "3g.40gb@4"]
     assert first["changed"] and not second["changed"] and not second["persistent"]
     assert "nothing is restored at boot" in " ".join(second["warnings"])
-    assert installed(node) == (Entry(), Entry())
+    assert installed(node) == (FileOrLink(), FileOrLink())
 
 
 def test_an_image_that_systemd_will_boot_gets_the_unit(start):
@@ -164,7 +169,7 @@ def test_an_image_that_systemd_will_boot_gets_the_unit(start):
     Host.local(read_only=False).path(UNIT_DIR).mkdir(parents=True)
 
     assert not node.converge("mig", **LAYOUT)["persistent"]
-    assert Entry() not in installed(node)
+    assert FileOrLink() not in installed(node)
 
 
 @pytest.mark.parametrize(("state", "present"), [("running", True), ("degraded", True), ("offline", False)])
@@ -186,17 +191,17 @@ def test_run_from_a_container_it_names_an_interpreter_that_the_node_has(tmp_path
     host = Host(tmp_path, read_only=False)
     monkeypatch.setattr(sys, "executable", "/container/bin/python")
     host.write("/usr/bin/python3", "")
-    assert unit.agent_command(host, "boot")[0] == "/usr/bin/python3"
+    assert boot_unit.agent_command(host, "boot")[0] == "/usr/bin/python3"
 
     host.write("/container/bin/python", "")
-    assert unit.agent_command(host, "boot")[0] == "/container/bin/python"
+    assert boot_unit.agent_command(host, "boot")[0] == "/container/bin/python"
 
 
 @given(st.text(st.sampled_from("a/ ;%$'\"\\\n\t#"), min_size=1))
 def test_any_interpreter_path_stays_one_word_of_one_line(name):
-    text = unit.unit_text([f"/{name}", "-I"])
+    text = boot_unit.unit_text([f"/{name}", "-I"])
 
-    assert text.count("\n") == unit.unit_text(["/python", "-I"]).count("\n")
+    assert text.count("\n") == boot_unit.unit_text(["/python", "-I"]).count("\n")
     (word,) = re.findall(r'^ExecStart=([\w/]+|"[^"]*") -I$', text, re.MULTILINE)
     assert "%" not in word.replace("%%", "")
     assert codecs.decode(word.strip('"').replace("%%", "%"), "unicode_escape") == f"/{name}"

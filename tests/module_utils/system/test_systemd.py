@@ -31,7 +31,7 @@ def test_a_reload_needs_an_opt_in_only_beside_exposed_containers():
     Policy.parse({"allow": ["daemon_reload"]}).require([harmful])
     with pytest.raises(Refused, match=r"GPUs away from container 0123 \(pid 100\).*add daemon_reload"):
         Policy().require([harmful])
-    assert harmless.as_result()["disruption"] == "daemon_reload"
+    assert harmless.to_json()["disruption"] == "daemon_reload"
 
 
 @pytest.mark.parametrize(

@@ -10,22 +10,25 @@ import shutil
 import stat
 import subprocess
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
 
 from .errors import FarfleetError, Locked, Unsupported
+from .waiting import wait_for
 
 LOCK_FILE = "/run/farfleet/converge.lock"
 COMMAND_TIMEOUT = 60.0
 LOCK_POLL = 0.1
 FILESYSTEM_ROOT = Path("/")
-# Their links are relative, or are for the kernel to follow.
+# Links in these are left to the kernel: they are relative, or special like /proc/PID/root.
 KERNEL_DIRS = ("/proc/", "/sys/")
 MAX_LINKS = 40
 SYSTEM_PROGRAM_DIRS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+
+Reading = TypeVar("Reading")
 
 
 class ReadOnlyViolation(RuntimeError):
@@ -38,13 +41,28 @@ class Host:
 
     root: Path
     read_only: bool
+    # What a read-only Host remembers or assumes, by the function that reads it.
+    _readings: dict[Callable[[Host], Any], Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def local(cls, *, read_only: bool) -> Host:
         return cls(Path(os.environ.get("FARFLEET_ROOT") or "/"), read_only)
 
+    def assuming(self, readings: Mapping[Callable[[Host], Any], Any]) -> Host:
+        """Return a read-only Host on which `reading` gives these answers, to preview a node as it will be."""
+        host = Host(self.root, read_only=True)
+        host._readings.update(readings)
+        return host
+
+    def reading(self, read: Callable[[Host], Reading], *, remember: bool = False) -> Reading:
+        """Return `read(self)`, unless an answer is assumed or remembered. Only a read-only Host remembers."""
+        found: Reading = self._readings[read] if read in self._readings else read(self)
+        if remember and self.read_only:
+            self._readings[read] = found
+        return found
+
     def path(self, node_path: str) -> Path:
-        """Links on the way stay beneath the root, as /var/run must. One at the end is not followed."""
+        """Links in the folders, such as /var/run, are resolved beneath the root. The last part is not resolved."""
         relative = Path(node_path.lstrip("/"))
         if self.root == FILESYSTEM_ROOT or node_path.startswith(KERNEL_DIRS):
             return self.root / relative
@@ -94,6 +112,13 @@ class Host:
         self.require_writable()
         self.path(node_path).unlink(missing_ok=True)
 
+    def put(self, node_path: str, text: str | None) -> None:
+        """Write a file unless it has this text already. None removes it."""
+        if text is None:
+            self.remove(node_path)
+        elif self.read(node_path) != text:
+            self.write(node_path, text)
+
     def has_program(self, name: str) -> bool:
         return shutil.which(name, path=self._search_path()) is not None
 
@@ -140,16 +165,13 @@ class Host:
         self.require_writable()
         path = self.path(node_path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        deadline = time.monotonic() + timeout
         with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
-            while not _try_lock(file.fileno()):
-                if time.monotonic() >= deadline:
-                    raise Locked(
-                        f"another farfleet run (pid {path.read_text() or 'unknown'}) is changing this node",
-                        where=node_path,
-                        remedy="Let it finish, or raise `lock_timeout`.",
-                    )
-                time.sleep(LOCK_POLL)
+            if wait_for(lambda: not _try_lock(file.fileno()), timeout, LOCK_POLL):
+                raise Locked(
+                    f"another farfleet run (pid {path.read_text() or 'unknown'}) is changing this node",
+                    where=node_path,
+                    remedy="Let it finish, or raise `lock_timeout`.",
+                )
             file.truncate()
             file.write(str(os.getpid()))
             file.flush()
@@ -169,7 +191,7 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o644) -> None:
         with open(descriptor, "wb") as file:
             file.write(content)
             file.flush()
-            # Only root may give a file away; for anyone else it becomes theirs.
+            # Only root may set the owner. Anyone else becomes the file's owner.
             with suppress(FileNotFoundError, PermissionError):
                 existing = path.stat()
                 mode = stat.S_IMODE(existing.st_mode)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +19,11 @@ class StateFile:
     name: str
     version: int = 1
     mode: int = 0o644
+    folder: str = STATE_DIR
 
     @property
     def path(self) -> str:
-        return f"{STATE_DIR}/{self.name}.json"
+        return f"{self.folder}/{self.name}.json"
 
     def load(self, host: Host) -> dict[str, Any]:
         """Return the document without its version; a missing one is empty."""
@@ -42,6 +44,14 @@ class StateFile:
                 f"format version {version} comes from a newer farfleet", where=self.path, remedy="Upgrade farfleet."
             )
         return document
+
+    @contextmanager
+    def parsing(self, subject: str, remedy: str) -> Iterator[None]:
+        """Report a missing key or a wrong type in the document as damage to `subject`."""
+        try:
+            yield
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise FarfleetError(f"{subject} is damaged ({error!r})", where=self.path, remedy=remedy) from error
 
     def save(self, host: Host, document: Mapping[str, Any]) -> None:
         """Store the document; an empty one leaves no file."""

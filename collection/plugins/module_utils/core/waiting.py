@@ -1,15 +1,18 @@
-"""Waits for a scheduler to catch up."""
+"""Polls with a deadline."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
 POLL_SECONDS = 0.5
 
+Obstacles = TypeVar("Obstacles")
 
-def wait_for(obstacles: Callable[[], list[str]], timeout: float, poll: float = POLL_SECONDS) -> list[str]:
-    """Poll until nothing is in the way, and return what still is when the time is up."""
+
+def wait_for(obstacles: Callable[[], Obstacles], timeout: float, poll: float = POLL_SECONDS) -> Obstacles:
+    """Poll until `obstacles` returns something empty or false, or the time is up. Return its last answer."""
     deadline = time.monotonic() + timeout
     while (remaining := obstacles()) and time.monotonic() < deadline:
         time.sleep(poll)

@@ -19,7 +19,7 @@ from ..registry import RESTORED_AT_BOOT, Concern
 
 # Nothing that uses a GPU has started yet. A reboot is never allowed: it could repeat for ever.
 POLICY = Policy(allow=frozenset({OptIn.GPU_RESET}))
-# How long a killed process gets to go. One that is stuck inside the driver never does.
+# How long to wait for a killed process. One that is stuck inside the driver never ends.
 KILL_WAIT = 2.0
 
 
@@ -29,7 +29,7 @@ class Limits:
 
     overall: float = 240.0
     each_resource: float = 60.0
-    # Kept back for every later concern, so that a row of hung GPUs cannot use up all the time.
+    # Reserved for each later concern, so that several hung GPUs cannot use up all the time.
     each_later_concern: float = 15.0
 
 
@@ -40,14 +40,11 @@ def main(arguments: Sequence[str]) -> int:
 def restore(host: Host, limits: Limits) -> bool:
     """Restore whatever can be, and return whether that was everything."""
     deadline = time.monotonic() + limits.overall
+    outcomes = []
     with host.lock(limits.each_resource):
-        # A list, so that every concern is tried whatever became of the earlier ones.
-        outcomes = [
-            _restore_concern(
-                host, concern, deadline - limits.each_later_concern * (len(RESTORED_AT_BOOT) - position), limits
-            )
-            for position, concern in enumerate(RESTORED_AT_BOOT, start=1)
-        ]
+        for position, concern in enumerate(RESTORED_AT_BOOT, start=1):
+            reserved = limits.each_later_concern * (len(RESTORED_AT_BOOT) - position)
+            outcomes.append(_restore_concern(host, concern, deadline - reserved, limits))
     return all(outcomes)
 
 
@@ -57,16 +54,16 @@ def _restore_concern(host: Host, concern: Concern, deadline: float, limits: Limi
     except Exception as error:
         _log_failure(concern.name, error)
         return False
-    outcomes = [_restore_apart(each, min(limits.each_resource, deadline - time.monotonic())) for each in resources]
+    outcomes = [_restore_in_child(each, min(limits.each_resource, deadline - time.monotonic())) for each in resources]
     return all(outcomes)
 
 
-def _restore_apart(resource: AnyResource, timeout: float) -> bool:
+def _restore_in_child(resource: AnyResource, timeout: float) -> bool:
     """Use a process of its own, because nothing short of a kill interrupts a call into the driver."""
     if timeout <= 0:
         _log(resource.name, "not restored: the time for this boot has run out")
         return False
-    # The pipe carries nothing. It ends when the child does.
+    # The pipe closes when the child ends, which select can wait for with a timeout.
     ended, alive = os.pipe()
     child = os.fork()
     if child == 0:
@@ -80,7 +77,7 @@ def _restore_apart(resource: AnyResource, timeout: float) -> bool:
     try:
         if not _ends_within(ended, timeout):
             _log(resource.name, f"not restored: it did not answer in {timeout:.0f} s")
-            # The child, and then the group that it has made for the commands it runs.
+            # Kill the child, then its process group, which holds the commands that it runs.
             os.kill(child, signal.SIGKILL)
             with suppress(ProcessLookupError):
                 os.killpg(child, signal.SIGKILL)

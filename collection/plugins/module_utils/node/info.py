@@ -9,7 +9,7 @@ from ..concerns.runtime import facts as runtime_facts
 from ..core.host import Host
 from ..core.request import Request
 from ..hardware.cpu import cpulist, topology
-from ..hardware.cpu import facts as cpuset_facts
+from ..hardware.cpu import facts as cpu_facts
 from ..hardware.gpu import description, holders, nvml, records
 from ..hardware.gpu.device_files import device_files
 
@@ -19,7 +19,7 @@ def answer(request: Request, host: Host) -> dict[str, Any]:
     return {
         **describe_gpus(host),
         "mlus": mlu_facts.describe(host),
-        "cpus": cpuset_facts.describe(host),
+        "cpus": cpu_facts.describe(host),
         "runtimes": runtime_facts.describe(host),
     }
 

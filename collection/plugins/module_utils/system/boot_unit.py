@@ -7,7 +7,6 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from ..core.converge import Resource
@@ -75,21 +74,24 @@ def _quote(word: str) -> str:
 
 
 @dataclass(frozen=True)
-class Entry:
-    """What stands at a path: a file, a link or nothing."""
+class FileOrLink:
+    """What is at a path: a file, a link, or with neither field, nothing."""
 
     content: bytes | None = None
     link: str | None = None
 
     @classmethod
-    def at(cls, path: Path) -> Entry:
+    def at(cls, host: Host, node_path: str) -> FileOrLink:
+        path = host.path(node_path)
         if path.is_symlink():
             return cls(link=os.readlink(path))
         return cls(content=path.read_bytes()) if path.exists() else cls()
 
-    def put(self, path: Path) -> None:
-        if Entry.at(path) == self:
+    def put(self, host: Host, node_path: str) -> None:
+        host.require_writable()
+        if FileOrLink.at(host, node_path) == self:
             return
+        path = host.path(node_path)
         # A masked unit is a link to /dev/null, which must not be written through.
         if path.is_symlink() or self.content is None:
             path.unlink(missing_ok=True)
@@ -101,19 +103,19 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Installed:
+class Observed:
     # Whether systemd runs the node now, and whether it could at the next boot.
     systemd: bool
     bootable: bool
-    unit: Entry
-    wants: Entry
+    unit: FileOrLink
+    wants: FileOrLink
     agent: bool
     # Whether another concern has something to restore. Looked up only where the unit might go.
-    shared: bool = False
+    needed_by_others: bool = False
 
 
-class BootUnit(Resource[Installed, Step]):
-    """Goes last. `needed` says whether `concern` has anything to restore once this run is done."""
+class BootUnit(Resource[Observed, Step]):
+    """A concern's last resource. `needed` says whether `concern` has anything to restore once this run is done."""
 
     name = UNIT
 
@@ -121,34 +123,33 @@ class BootUnit(Resource[Installed, Step]):
         self._host = host
         self._concern = concern
         self._needed = needed
-        self._unit = Entry(content=os.fsencode(unit_text(agent_command(host, "boot"))))
+        self._unit = FileOrLink(content=os.fsencode(unit_text(agent_command(host, "boot"))))
 
-    def observe(self) -> Installed:
+    def observe(self) -> Observed:
         systemd = Systemd(self._host)
         running = systemd.present
-        found = Installed(
+        found = Observed(
             systemd=running,
             bootable=running or systemd.installed,
-            unit=Entry.at(self._host.path(UNIT_FILE)),
-            wants=Entry.at(self._host.path(WANTS_LINK)),
-            agent=self._host.path(f"{bundle.INSTALLED_AGENT}/__main__.py").is_file(),
+            unit=FileOrLink.at(self._host, UNIT_FILE),
+            wants=FileOrLink.at(self._host, WANTS_LINK),
+            agent=bundle.is_installed(self._host),
         )
         if self._needed or not _is_installed(found):
             return found
-        return replace(
-            found, shared=any(self._restores(each) for each in RESTORED_AT_BOOT if each.name != self._concern)
-        )
+        others = (concern for concern in RESTORED_AT_BOOT if concern.name != self._concern)
+        return replace(found, needed_by_others=any(map(self._restores, others)))
 
     def _restores(self, concern: Concern) -> bool:
         try:
             return bool(concern.boot_resources(self._host))
         except FarfleetError:
-            # State that cannot be read is for that concern's own run to report.
+            # Keep the unit. That concern reports its unreadable state when it runs.
             return True
 
-    def plan(self, observed: Installed, upstream: Sequence[Step]) -> Sequence[Step]:
+    def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[Step]:
         if not self._needed:
-            unused = _is_installed(observed) and not observed.shared
+            unused = _is_installed(observed) and not observed.needed_by_others
             return [Step("remove_boot_unit", UNIT, "remove it, as nothing is left to restore")] if unused else []
         if not observed.bootable:
             return []
@@ -165,38 +166,34 @@ class BootUnit(Resource[Installed, Step]):
         if step.action == "install_agent":
             bundle.install(self._host)
         elif step.action == "write_boot_unit":
-            self._put(UNIT_FILE, self._unit)
+            self._unit.put(self._host, UNIT_FILE)
         elif step.action == "enable_boot_unit":
-            self._put(WANTS_LINK, Entry(link=UNIT_FILE))
+            FileOrLink(link=UNIT_FILE).put(self._host, WANTS_LINK)
         else:
             Systemd(self._host).retire(UNIT)
-            self._put(WANTS_LINK, Entry())
-            self._put(UNIT_FILE, Entry())
+            FileOrLink().put(self._host, WANTS_LINK)
+            FileOrLink().put(self._host, UNIT_FILE)
 
-    def restore(self, observed: Installed) -> None:
-        self._put(UNIT_FILE, observed.unit)
-        self._put(WANTS_LINK, observed.wants)
+    def restore(self, observed: Observed) -> None:
+        observed.unit.put(self._host, UNIT_FILE)
+        observed.wants.put(self._host, WANTS_LINK)
 
-    def _put(self, node_path: str, entry: Entry) -> None:
-        self._host.require_writable()
-        entry.put(self._host.path(node_path))
-
-    def view(self, observed: Installed, steps: Sequence[Step]) -> Any:
+    def view(self, observed: Observed, steps: Sequence[Step]) -> Any:
         if steps and self._needed:
-            observed = replace(observed, unit=self._unit, wants=Entry(link=UNIT_FILE), agent=True)
+            observed = replace(observed, unit=self._unit, wants=FileOrLink(link=UNIT_FILE), agent=True)
         elif steps:
-            observed = replace(observed, unit=Entry(), wants=Entry())
+            observed = replace(observed, unit=FileOrLink(), wants=FileOrLink())
         return {"agent": observed.agent, "enabled": observed.wants.link is not None, "file": self._state(observed.unit)}
 
-    def _state(self, unit: Entry) -> str:
+    def _state(self, unit: FileOrLink) -> str:
         if unit.link is not None:
             return "masked" if unit.link == os.devnull else f"a link to {unit.link}"
         return "absent" if unit.content is None else "current" if unit == self._unit else "edited"
 
-    def report(self, observed: Installed, steps: Sequence[Step]) -> dict[str, Any]:
+    def report(self, observed: Observed, steps: Sequence[Step]) -> dict[str, Any]:
         return {"persistent": self._needed and observed.systemd}
 
-    def warnings(self, observed: Installed) -> Sequence[str]:
+    def warnings(self, observed: Observed) -> Sequence[str]:
         if self._needed and not observed.systemd:
             return [
                 "This node does not run systemd. Until it does, nothing is restored at boot: run farfleet again then."
@@ -204,5 +201,5 @@ class BootUnit(Resource[Installed, Step]):
         return ()
 
 
-def _is_installed(found: Installed) -> bool:
-    return found.unit.content is not None or found.wants != Entry()
+def _is_installed(found: Observed) -> bool:
+    return found.unit.content is not None or found.wants != FileOrLink()

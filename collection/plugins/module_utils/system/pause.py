@@ -22,21 +22,12 @@ PAUSE_LOCK = "/run/farfleet/pause.lock"
 RESUME_WAIT = 300.0
 # The units that systemd stops along with a unit, and does not start again with it.
 DEPENDENTS = ("RequiredBy", "BoundBy", "ConsistsOf")
-
-
-class _VolatileFile(StateFile):
-    """Gone after a reboot, when it is for systemd to say what runs."""
-
-    @property
-    def path(self) -> str:
-        return f"/run/farfleet/{self.name}.json"
-
-
-RECORD = _VolatileFile("paused")
+# Under /run, because after a reboot systemd decides what runs.
+RECORD = StateFile("paused", folder="/run/farfleet")
 
 
 @dataclass(frozen=True)
-class Services:
+class Observed:
     running: tuple[str, ...] = ()
     unknown: tuple[str, ...] = ()
     # Running, not listed, and stopped along with a listed one.
@@ -45,8 +36,8 @@ class Services:
     left_paused: tuple[str, ...] = ()
 
 
-class PausedServices(Resource[Services, Step]):
-    """Goes after the resources that change GPUs, even with no names: it also resumes for a killed run."""
+class PausedServices(Resource[Observed, Step]):
+    """Comes after the resources that change GPUs. Even with no names, it starts what a killed run left stopped."""
 
     name = "paused services"
 
@@ -58,9 +49,9 @@ class PausedServices(Resource[Services, Step]):
         self._systemd = Systemd(host)
         self._guarding = False
 
-    def observe(self) -> Services:
+    def observe(self) -> Observed:
         if not self._systemd.present:
-            return Services(unknown=self._names)
+            return Observed(unknown=self._names)
         left_paused = () if self._guarding else _recorded(self._host)
         listed = self._systemd.show_all(self._names, "LoadState", "ActiveState", *DEPENDENTS)
         # A killed run's watcher may start what was left paused at any moment, so that counts as running.
@@ -69,14 +60,14 @@ class PausedServices(Resource[Services, Step]):
         }
         others = {name for unit in running.values() for kind in DEPENDENTS for name in unit[kind].split()}
         dependents = self._systemd.show_all(sorted(others - set(running)), "ActiveState")
-        return Services(
+        return Observed(
             running=tuple(running),
             unknown=tuple(unit["Id"] for unit in listed if unit["LoadState"] == "not-found"),
             dependents=tuple(unit["Id"] for unit in dependents if unit["ActiveState"] in RUNNING_STATES),
             left_paused=left_paused,
         )
 
-    def plan(self, observed: Services, upstream: Sequence[Step]) -> Sequence[Step]:
+    def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[Step]:
         pausing = observed.running if any(step.changes_devices for step in upstream) else ()
         if pausing and observed.dependents:
             raise InvalidInput(
@@ -127,13 +118,13 @@ class PausedServices(Resource[Services, Step]):
     def apply(self, step: Step) -> None:
         """Nothing: `guard` stops services before the first step, and starts them after the last."""
 
-    def restore(self, observed: Services) -> None:
+    def restore(self, observed: Observed) -> None:
         """Nothing: `guard` starts them whatever happens."""
 
-    def view(self, observed: Services, steps: Sequence[Step]) -> Any:
+    def view(self, observed: Observed, steps: Sequence[Step]) -> Any:
         return {"left_stopped": [] if steps else list(observed.left_paused)}
 
-    def warnings(self, observed: Services) -> Sequence[str]:
+    def warnings(self, observed: Observed) -> Sequence[str]:
         return [f"{OPTION}: this node has no systemd unit {unit}, so it is not paused." for unit in observed.unknown]
 
 

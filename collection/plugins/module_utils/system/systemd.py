@@ -33,7 +33,7 @@ class Systemd:
 
     @property
     def present(self) -> bool:
-        """Whether systemd runs this node: by the test that sd_booted(3) makes, or where /run is hidden, by asking."""
+        """Whether systemd runs this node: by the test of sd_booted(3), or by systemctl where /run is not mounted."""
         if self.host.path(BOOTED).is_dir():
             return True
         # On a machine that runs systemd itself, systemctl would answer for that machine rather than for the root.
@@ -51,16 +51,16 @@ class Systemd:
         return self.show_all([unit], *properties)[0]
 
     def show_all(self, units: Sequence[str], *properties: str) -> list[dict[str, str]]:
-        """Return each unit's properties, in order, from one call. One that repeats has a value to a line."""
+        """Return each unit's properties, in order, from one call. Repeated values are joined by newlines."""
         if not units:
             return []
         asked = ("Id", *properties)
         answer = self.host.query(["systemctl", "show", f"--property={','.join(asked)}", "--", *units]).stdout
         if not answer.strip():
-            return [self._state_alone(unit, asked) for unit in units]
+            return [self._active_state_only(unit, asked) for unit in units]
         return [_parse_properties(block, asked) for block in answer.strip().split("\n\n")]
 
-    def _state_alone(self, unit: str, asked: Sequence[str]) -> dict[str, str]:
+    def _active_state_only(self, unit: str, asked: Sequence[str]) -> dict[str, str]:
         """The systemctl replacements of container images may have no `show`."""
         is_active = self.host.query(["systemctl", "is-active", unit], check=False).returncode == 0
         return {**dict.fromkeys(asked, ""), "Id": unit, "ActiveState": "active" if is_active else "inactive"}
@@ -68,9 +68,8 @@ class Systemd:
     def is_active(self, unit: str) -> bool:
         return self.present and self.show(unit, "ActiveState")["ActiveState"] in RUNNING_STATES
 
-    def start(self, *units: str, wait: bool = True) -> None:
-        """The boot unit must not wait for a unit that is ordered after it."""
-        self._change("start", *(() if wait else ("--no-block",)), "--", *units)
+    def start(self, *units: str) -> None:
+        self._change("start", "--", *units)
 
     def stop(self, *units: str) -> None:
         self._change("stop", "--", *units)
@@ -82,7 +81,7 @@ class Systemd:
         self._change("restart", "--", *units)
 
     def retire(self, unit: str) -> None:
-        """Leave a unit that is being removed neither running nor failed."""
+        """Stop a unit that is being removed, or clear its failed state."""
         state = self.show(unit, "ActiveState")["ActiveState"] if self.present else "inactive"
         if state != "inactive":
             self._change("reset-failed" if state == "failed" else "stop", "--", unit)

@@ -15,9 +15,9 @@ from ..core.host import Host
 from .bridge import AGENT_PACKAGE, AGENTS_DIR
 
 INSTALLED_AGENT = f"{AGENTS_DIR}/current"
-# Pure Python, and still made for Python 3.9.
+# Sent to nodes as source, so each must be pure Python that runs on 3.9.
 LIBRARIES = {"pynvml": "nvidia-ml-py", "tomlkit": "tomlkit"}
-# A runner may still be working from an earlier one.
+# Earlier agents are kept, because a running batch may still use one.
 KEPT_AGENTS = 5
 MAIN = f"import sys\nfrom {AGENT_PACKAGE}.agent import main\nsys.exit(main(sys.argv[1:]))\n"
 
@@ -43,8 +43,12 @@ def digest() -> str:
     return hashlib.sha256(contents).hexdigest()[:16]
 
 
+def is_installed(host: Host) -> bool:
+    return host.path(f"{INSTALLED_AGENT}/__main__.py").is_file()
+
+
 def install(host: Host) -> None:
-    """Make the running code the node's current agent. A kill leaves the earlier one current."""
+    """Make the running code the node's current agent. If this is killed, the earlier agent stays current."""
     host.require_writable()
     current, home = host.path(INSTALLED_AGENT), host.path(f"{AGENTS_DIR}/{digest()}")
     if home.is_dir() and current.resolve() == home.resolve():

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.mig import goals
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.mig.changes import foresee, instance_steps
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.mig.changes import after_steps, instance_steps
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
 from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu import names
@@ -80,7 +80,7 @@ def gpu_with(layout, busy=()):
 def outcome(gpu, goal):
     steps = instance_steps(gpu, goal.shapes_on(gpu), Policy())
     destroyed = {str(step.placement) for step in steps if step.action == "destroy_instance"}
-    return destroyed, frozenset(str(instance.placement) for instance in foresee([gpu], steps)[0].instances)
+    return destroyed, frozenset(str(instance.placement) for instance in after_steps([gpu], steps)[0].instances)
 
 
 def test_the_card_has_the_known_number_of_full_layouts():

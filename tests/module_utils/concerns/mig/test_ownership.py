@@ -1,11 +1,12 @@
 import pytest
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.mig import concern, goals
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.mig.geometry import GeometrySettings
 from ansible_collections.farfleet.node.plugins.module_utils.core.converge import converge
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
 from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
-from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu import description, names, records
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu import description, records
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.catalogue import MODELS
 from tests.support.mig import H100, converged, entry, make_node, mig, refused, stored
 
@@ -22,9 +23,9 @@ def run(node, build, allow=()):
 
 def workload(node, gpu, layout, allow=(), **options):
     if isinstance(layout, list):
-        layout = [names.parse_placement(MODELS[H100], name)[0] for name in layout]
-    layouts = {node.gpu_uuid(gpu): layout}
-    return run(node, lambda host, policy: concern.layout_resources(host, policy, NIGHTLY, layouts, **options), allow)
+        layout = goals.of_placement_names(MODELS[H100], layout)
+    layouts, settings = {node.gpu_uuid(gpu): layout}, GeometrySettings(**options)
+    return run(node, lambda host, policy: concern.layout_resources(host, policy, NIGHTLY, layouts, settings), allow)
 
 
 def owners(result):
@@ -57,7 +58,7 @@ def test_absent_puts_back_what_was_found_and_spares_what_still_stands(tmp_path):
     unit = node.path("/etc/systemd/system/farfleet-boot.service")
     assert unit.exists()
 
-    run(node, lambda host, policy: concern.release_resources(host, policy, NIGHTLY))
+    run(node, lambda host, policy: concern.release_resources(host, policy, NIGHTLY, GeometrySettings()))
     assert (node.mode(3), stored(node), unit.exists()) == ((False, False), None, False)
 
 
@@ -105,16 +106,15 @@ def test_a_card_that_was_replaced_is_forgotten(tmp_path):
 def test_a_workload_may_take_a_mode_or_a_card_without_mig(tmp_path):
     node = make_node(tmp_path, ["2g.20gb@2"], "L4")
     workload(node, 0, goals.MODE_ON)
-    assert (owners(workload(node, 1, [])), node.calls()) == ([NIGHTLY, NIGHTLY], [])
-    assert not workload(node, 1, [])["changed"]
-    with pytest.raises(FarfleetError, match="does not support MIG"):
-        workload(node, 1, ["7g.80gb@0"])
+    assert (owners(workload(node, 1, goals.MODE_OFF)), node.calls()) == ([NIGHTLY, NIGHTLY], [])
+    assert not workload(node, 1, goals.MODE_OFF)["changed"]
+    assert "does not support MIG" in refused(node, entry(1, placements=["7g.80gb@0"]))["msg"]
 
 
 def test_a_workloads_layout_is_judged_with_the_rest_of_the_node(tmp_path):
     node = make_node(tmp_path, H100, H100)
-    beside = [description.parse(gpu) for gpu in mig(node, entry(0, **SLICES), check=True)["gpus"]]
+    previewed_gpus = [description.parse(gpu) for gpu in mig(node, entry(0, **SLICES), check=True)["gpus"]]
     with pytest.raises(FarfleetError, match="needs the strategy `mixed`"):
-        workload(node, 1, ["3g.40gb@0"], mig_strategy="single", beside=beside)
+        workload(node, 1, ["3g.40gb@0"], mig_strategy="single", previewed_gpus=previewed_gpus)
     assert node.calls() == []
-    assert workload(node, 1, ["1g.10gb@0"], mig_strategy="single", beside=beside)["changed"]
+    assert workload(node, 1, ["1g.10gb@0"], mig_strategy="single", previewed_gpus=previewed_gpus)["changed"]

@@ -3,7 +3,7 @@
 import pytest
 
 from ansible_collections.farfleet.node.plugins.module_utils import agent
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler.slurm import Status
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler.slurm import SlurmStatus
 from ansible_collections.farfleet.node.plugins.module_utils.core.request import Request
 
 
@@ -83,4 +83,4 @@ def test_a_resume_that_fails_is_left_for_the_next_run(log):
     [("(null)", 0), ("gpu:4", 4), ("gpu:a100_3g.20gb:2(S:0,1),gpu:1g.5gb:1(S:0-1),shard:16", 3), ("gpu:a30", 1)],
 )
 def test_slurms_gpus_are_counted(gres, gpus):
-    assert Status(frozenset(), "", gres, "").gpus == gpus
+    assert SlurmStatus(frozenset(), "", gres, "").gpus == gpus

@@ -12,11 +12,13 @@ from ansible_collections.farfleet.node.plugins.module_utils.core.converge import
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
 from ansible_collections.farfleet.node.plugins.module_utils.core.request import Request
 from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
-from ansible_collections.farfleet.node.plugins.module_utils.system.boot_parts import resources_of
+from ansible_collections.farfleet.node.plugins.module_utils.registry import CONCERNS
 from ansible_collections.farfleet.node.plugins.module_utils.transport import bundle
+from ansible_collections.farfleet.node.plugins.module_utils.transport.survey import SurveyRequest
 from farfleet.simulator import GpuSpec, SimulatedNode
 
 GRES, MESOS, NOMAD = "/etc/slurm/gres.conf", "/etc/default/mesos-gpus", "/etc/nomad.d/farfleet.hcl"
+NEW_LAYOUT = [{"devices": [2], "profiles": {"2g.20gb": 3}}]
 GPUS = [
     GpuSpec("H100-80GB", ["1g.10gb@0", "1g.10gb+me@1", "3g.40gb@4:2c,1c"], numa_node=0),
     GpuSpec("L4", numa_node=1),
@@ -51,7 +53,7 @@ def settle(module="scheduler_config", **options):
 
 
 def repartition(**options):
-    return run("mig", gpus=[{"devices": [2], "profiles": {"2g.20gb": 3}}], **options)
+    return run("mig", gpus=NEW_LAYOUT, **options)
 
 
 def files_of(node, gpu):
@@ -116,8 +118,9 @@ def test_the_counts_follow_a_repartition_with_a_warning_beforehand(node):
     settle(format="slurm", devices=[2])
     (warning,) = repartition(check=True)["warnings"]
     assert "Slurm aborts the jobs" in warning and "3g.40gb:1" in node.path(GRES).read_text()
-    surveyed = run(format="slurm", devices=[2], previews={"mig": repartition(check=True)}, check=True)
-    assert (surveyed["changed"], surveyed["warnings"]) == (False, [warning])
+    requests = [Request("mig", {"gpus": NEW_LAYOUT}), Request("scheduler_config", {"format": "slurm", "devices": [2]})]
+    surveyed = agent.survey(SurveyRequest(requests)).previews["scheduler_config"]
+    assert (surveyed.steps, surveyed.warnings) == ((), (warning,))
     assert repartition()["warnings"] == [warning]
     result = run(format="slurm", devices=[2])
     assert (result["changed"], result["gres"]) == (False, "Gres=gpu:a100_2g.20gb:3")
@@ -157,7 +160,7 @@ def test_boot_writes_the_new_uuids(node):
     before = node.path(NOMAD).read_text()
     node.set_layout(2, [])
     host = Host.local(read_only=False)
-    for resource in [*resources_of("mig", host), *resources_of("scheduler_config", host)]:
+    for resource in [*CONCERNS["mig"].boot_resources(host), *CONCERNS["scheduler_config"].boot_resources(host)]:
         converge([resource], Policy(), check_mode=False, host=host)
     listed = set(re.findall(r"MIG-[\w-]+", node.path(NOMAD).read_text()))
     assert listed == {each.uuid for each in node.devices(2)} and not any(uuid in before for uuid in listed)

@@ -1,4 +1,4 @@
-"""Gives each declared partition its CPUs. Values in, values out."""
+"""Gives each declared partition its CPUs. It does no I/O."""
 
 from __future__ import annotations
 
@@ -18,24 +18,25 @@ def allocate(
     previous: Mapping[str, Cpus],
     preferred: Sequence[Cpus] = (),
 ) -> tuple[Partition, ...]:
-    """Place the requests, leaving counted cores where they were.
+    """Place the partitions. One that is declared by `cores` keeps its `previous` CPUs.
 
-    `near` and `previous` go by partition name. New cores come from the first of `preferred` that has enough.
+    `near` and `previous` are by partition name. New cores come from the first of `preferred` that has enough.
     """
-    for first, second, common in overlaps(requests):
+    if overlap := next(overlaps(requests), None):
+        first, second, common = overlap
         raise overlap_error(requests[first], common, requests[second].label)
     usable = {request.name: _usable(request, topology, near.get(request.name)) for request in requests}
-    held = {request.name: _listed(request, topology, usable[request.name]) for request in requests if request.cpus}
+    taken = {request.name: _listed(request, topology, usable[request.name]) for request in requests if request.cpus}
     # Those with the least choice go first. Names break ties, so that the order of the list does not matter.
     counted = sorted((each for each in requests if each.cores), key=lambda each: (len(usable[each.name]), each.name))
     for request in counted:
         earlier = previous.get(request.name, frozenset()) & usable[request.name]
-        held[request.name] = _kept(request, topology, earlier, held)
+        taken[request.name] = _kept(request, topology, earlier, taken)
     for request in counted:
-        free = usable[request.name] - union(held.values())
-        held[request.name] |= _added(request, topology, held[request.name], free, preferred)
+        free = usable[request.name] - union(taken.values())
+        taken[request.name] |= _added(request, topology, taken[request.name], free, preferred)
     partitions = tuple(
-        Partition(request.name, request.isolation, held[request.name], topology.memory_for(held[request.name]))
+        Partition(request.name, request.isolation, taken[request.name], topology.memory_for(taken[request.name]))
         for request in requests
     )
     if not topology.online - topology.isolated - withheld(partitions):
@@ -81,10 +82,10 @@ def _listed(request: DeclaredPartition, topology: Topology, usable: Cpus) -> Cpu
     raise InvalidInput(cause, where=request.label, remedy=remedy)
 
 
-def _kept(request: DeclaredPartition, topology: Topology, earlier: Cpus, held: Mapping[str, Cpus]) -> Cpus:
-    free = topology.whole_cores(earlier - union(held.values()))
+def _kept(request: DeclaredPartition, topology: Topology, earlier: Cpus, taken: Mapping[str, Cpus]) -> Cpus:
+    free = topology.whole_cores(earlier - union(taken.values()))
     if len(free) < min(request.cores, len(topology.whole_cores(earlier))):
-        intruder = next(name for name, cpus in held.items() if cpus & earlier)
+        intruder = next(name for name, cpus in taken.items() if cpus & earlier)
         raise InvalidInput(
             f"it overlaps {request.label}, whose cores stay on CPUs {render(earlier)}",
             where=f"partition {intruder}",
@@ -97,8 +98,8 @@ def _added(request: DeclaredPartition, topology: Topology, kept: Cpus, free: Cpu
     have = topology.whole_cores(kept)
     missing = request.cores - len(have)
     same_nodes = cpus_of(core for core in topology.cores if core.node in {each.node for each in have})
-    for pool in [*preferred, free]:
-        cores = take_cores(topology.whole_cores(free & pool), missing, near=same_nodes)
+    for candidates in [*preferred, free]:
+        cores = take_cores(topology.whole_cores(free & candidates), missing, near=same_nodes)
         if len(cores) == missing:
             return cpus_of(cores)
     place = "" if request.near_gpu is None else f" near GPU {request.near_gpu}"

@@ -11,7 +11,7 @@ from ...hardware.cpu import records
 from ...hardware.cpu.partitions import DeclaredPartition, Partition, slice_name
 from ...system.boot_unit import BootUnit
 from ..scheduler_config.concern import partition_followers
-from .resources import Partitions, Record
+from .resources import BootPartitions, Partitions
 
 
 def resources(request: Request, host: Host) -> Sequence[AnyResource]:
@@ -22,7 +22,7 @@ def resources(request: Request, host: Host) -> Sequence[AnyResource]:
     partitions = Partitions(host, requests, ask_kubelet=present)
     return [
         partitions,
-        Record(host, partitions),
+        BootPartitions(host, partitions),
         *partition_followers(host),
         BootUnit(host, "cpusets", needed=bool(requests)),
     ]
@@ -30,14 +30,14 @@ def resources(request: Request, host: Host) -> Sequence[AnyResource]:
 
 def boot_resources(host: Host) -> Sequence[AnyResource]:
     """One for each partition, so that a CPU that has gone offline costs only its own."""
-    return [Partitions(host, [_as_it_is(each)], ask_kubelet=False, at_boot=True) for each in records.load(host)]
+    return [Partitions(host, [_as_declared(each)], ask_kubelet=False, at_boot=True) for each in records.load(host)]
 
 
 def _remaining(host: Host, removed: Sequence[DeclaredPartition]) -> list[DeclaredPartition]:
-    """With none named, all go."""
+    """Return the partitions that `state: absent` leaves: none, if it names none."""
     gone = {slice_name(request.name) for request in removed}
-    return [_as_it_is(partition) for partition in records.load(host) if gone and partition.slice not in gone]
+    return [_as_declared(partition) for partition in records.load(host) if gone and partition.slice not in gone]
 
 
-def _as_it_is(partition: Partition) -> DeclaredPartition:
+def _as_declared(partition: Partition) -> DeclaredPartition:
     return DeclaredPartition(partition.name, partition.isolation, partition.cpus)

@@ -23,7 +23,7 @@ STRICT = "strict-cpu-reservation"
 
 
 @dataclass(frozen=True)
-class Settings:
+class CpuManagerSettings:
     policy: str
     reserved: Cpus
     strict: bool
@@ -38,11 +38,11 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Kubelet:
-    settings: Settings
+    settings: CpuManagerSettings
     config_path: str
     checkpoint: Checkpoint | None
     checkpoint_path: str
-    # Those in the settings; or, where they reserve a quantity, those that the kubelet chose.
+    # The reserved CPUs that the settings list or, if they give only a quantity, those that the kubelet chose.
     reserved: Cpus
 
 
@@ -60,14 +60,14 @@ def read_kubelet(host: Host, topology: Topology) -> Kubelet | None:
     if config is None and not running and not _flag(flags, "cpu-manager-policy"):
         if checkpoint is None:
             return None
-        # k3s and its like embed the kubelet, so that only the checkpoint tells.
-        settings = Settings(checkpoint.policy, unpooled, bool(unpooled))
+        # k3s and its like embed the kubelet, so only the checkpoint shows its settings.
+        settings = CpuManagerSettings(checkpoint.policy, unpooled, bool(unpooled))
         return Kubelet(settings, "the kubelet's configuration", checkpoint, checkpoint_path, unpooled)
     folder = _flag(flags, "config-dir")
     drop_ins = sorted(path.name for path in host.path(folder).glob("*.conf")) if folder else []
     text = "\n".join(map(_uncommented, [config, *(host.read(f"{folder}/{name}") for name in drop_ins)]))
     strict = _last(rf"{STRICT}=(\w+)", flags) or _key(text, STRICT)
-    settings = Settings(
+    settings = CpuManagerSettings(
         policy=_flag(flags, "cpu-manager-policy") or _key(text, "cpuManagerPolicy") or "none",
         reserved=cpulist.parse(_flag(flags, "reserved-cpus") or _key(text, "reservedSystemCPUs"), config_path),
         strict=strict.lower() in ("true", "t", "1"),
@@ -80,7 +80,7 @@ def advise(kubelet: Kubelet, partitions: Sequence[Partition], topology: Topology
     taken = cpulist.union(partition.cpus for partition in partitions)
     collisions = list(_collisions(kubelet, partitions))
     stale = _why_stale(kubelet.checkpoint, kubelet.settings, topology)
-    wanted = _fitting(kubelet.settings, partitions, topology) if collisions else kubelet.settings
+    wanted = _matching(kubelet.settings, partitions, topology) if collisions else kubelet.settings
     settings: dict[str, Any] = {"cpuManagerPolicy": wanted.policy}
     if wanted.reserved:
         settings["reservedSystemCPUs"] = render(wanted.reserved)
@@ -133,7 +133,7 @@ def _collisions(kubelet: Kubelet, partitions: Sequence[Partition]) -> Iterator[s
             yield f"without {STRICT}, its pool for shared pods includes the CPUs of {label}"
 
 
-def _fitting(present: Settings, partitions: Sequence[Partition], topology: Topology) -> Settings:
+def _matching(present: CpuManagerSettings, partitions: Sequence[Partition], topology: Topology) -> CpuManagerSettings:
     taken = cpulist.union(partition.cpus for partition in partitions)
     spare = [core.cpus - taken for core in topology.cores if core.cpus - taken]
     reserved = taken | (present.reserved & topology.online - taken or cpulist.union(spare[:1]))
@@ -143,11 +143,11 @@ def _fitting(present: Settings, partitions: Sequence[Partition], topology: Topol
             where="partitions",
             remedy="Make one smaller.",
         )
-    return Settings("static", reserved, present.strict or bool(withheld(partitions)))
+    return CpuManagerSettings("static", reserved, present.strict or bool(withheld(partitions)))
 
 
-def _why_stale(checkpoint: Checkpoint | None, settings: Settings, topology: Topology) -> str:
-    """The checks that the kubelet makes of its checkpoint when it starts."""
+def _why_stale(checkpoint: Checkpoint | None, settings: CpuManagerSettings, topology: Topology) -> str:
+    """Return why the kubelet would reject its checkpoint at start, or an empty text."""
     if checkpoint is None:
         return ""
     if checkpoint.policy != settings.policy:

@@ -21,7 +21,7 @@ IN_A_CONTAINER = "From a container, mount the node's /sys and /run beneath FARFL
 
 
 @dataclass(frozen=True)
-class Placement:
+class PlacedPartitions:
     partitions: tuple[Partition, ...]
     topology: Topology
     # What everything outside a partition is left with.
@@ -32,7 +32,7 @@ class Placement:
 
 def place(
     host: Host, requests: Sequence[DeclaredPartition], own_slices: Collection[str], *, ask_kubelet: bool
-) -> Placement:
+) -> PlacedPartitions:
     """Raise an error unless the kernel would grant every request."""
     topology = read_topology(host)
     if requests:
@@ -60,7 +60,7 @@ def place(
     taken = withheld(partitions) | union(cgroup.cpus for cgroup in others.values() if cgroup.keeps_others_out)
     freed = withheld(each for each in records.load(host) if each.slice in own_slices) - taken
     warnings = (*_warnings(requests, partitions, topology, near), *_still_confined(others, freed))
-    return Placement(partitions, topology, topology.online - taken, advice, warnings)
+    return PlacedPartitions(partitions, topology, topology.online - taken, advice, warnings)
 
 
 def _near(host: Host, requests: Sequence[DeclaredPartition]) -> dict[str, Cpus]:
@@ -81,7 +81,7 @@ def _near(host: Host, requests: Sequence[DeclaredPartition]) -> dict[str, Cpus]:
 
 
 def _previous(host: Host, requests: Sequence[DeclaredPartition]) -> dict[str, Cpus]:
-    """Where there is no record, as after a first run that was killed, the slice itself tells."""
+    """Where there is no record, as after a first run that was killed, take the slice's own CPUs."""
     recorded = {partition.slice: partition.cpus for partition in records.load(host)}
     names = {request.name: slice_name(request.name) for request in requests if request.cores}
     return {name: recorded.get(unit) or slices.read_slice(host, unit).cpus for name, unit in names.items()}

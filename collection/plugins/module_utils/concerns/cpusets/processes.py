@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,7 +38,7 @@ def members(host: Host, slice_name: str) -> tuple[str, ...]:
 
 def pinned(host: Host, everywhere: Cpus) -> tuple[Pinned, ...]:
     """Return the processes that cannot run `everywhere`."""
-    # Processes inherit this from systemd's CPUAffinity=, and nobody chose it for them.
+    # Every process inherits systemd's CPUAffinity=, so that does not count as pinning.
     inherited = _affinity(host.path("/proc/1/status"))
     found = []
     for process in _processes(host):
@@ -68,8 +68,8 @@ def listed(work: Sequence[object]) -> str:
     return ", ".join(map(str, work[:MAX_NAMED])) + more
 
 
-def _processes(host: Host) -> Iterator[Path]:
-    return iter(sorted(host.path("/proc").glob("[0-9]*"), key=lambda path: int(path.name)))
+def _processes(host: Host) -> list[Path]:
+    return sorted(host.path("/proc").glob("[0-9]*"), key=lambda path: int(path.name))
 
 
 def _affinity(status: Path) -> Cpus:

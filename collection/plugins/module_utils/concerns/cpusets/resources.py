@@ -14,10 +14,10 @@ from ...hardware.cpu import records
 from ...hardware.cpu.cpulist import render
 from ...hardware.cpu.partitions import DeclaredPartition, Isolation, Partition, slice_name
 from . import processes, slices
-from .placement import Placement, place
+from .placement import PlacedPartitions, place
 from .slices import Slice
 from .transition import CLOSE, OPEN, SliceStep, transition
-from .work import Change, Work
+from .work import RunningWork, SliceChange
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,11 @@ class Observed:
     recorded: Mapping[str, Partition]
     # Slices that are no longer declared but still hold work. Stopping one would kill that, so it is widened.
     lingering: tuple[Partition, ...]
-    work: Work
+    work: RunningWork
 
 
 class Partitions(Resource[Observed, SliceStep]):
-    """All of farfleet's partitions; or, `at_boot`, just those requested, before there is any work to protect."""
+    """Converges all of farfleet's partitions. `at_boot` it touches only the given ones, and looks for no work."""
 
     name = "partitions"
 
@@ -45,7 +45,7 @@ class Partitions(Resource[Observed, SliceStep]):
             self.name = ", ".join(request.label for request in requests)
 
     @cached_property
-    def placement(self) -> Placement:
+    def placement(self) -> PlacedPartitions:
         """Decided once, so that what is verified and recorded is what was planned."""
         return place(self._host, self._requests, self._own_slices, ask_kubelet=self._ask_kubelet)
 
@@ -69,19 +69,18 @@ class Partitions(Resource[Observed, SliceStep]):
         )
         recorded = {partition.slice: partition for partition in records.load(self._host)}
         changing = [each for name, each in present.items() if not (name in declared and each.matches(declared[name]))]
-        work = Work.read(self._host, changing, placement.topology) if changing and not self._at_boot else Work()
-        return Observed(present, recorded, lingering, work)
+        if self._at_boot or not changing:
+            return Observed(present, recorded, lingering, RunningWork())
+        return Observed(present, recorded, lingering, RunningWork.read(self._host, changing, placement.topology))
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[SliceStep]:
         steps = transition(observed.slices, [*self.placement.partitions, *observed.lingering])
         outcomes = {step.target: step.partition for step in steps}
         for position, step in enumerate(steps):
-            # That leaves one step for each slice.
+            # Apart from these two, each slice has one step, which carries the opt-in.
             if step.action not in (OPEN, CLOSE):
-                new = outcomes[step.target]
-                change = Change(
-                    observed.slices[step.target], new, observed.recorded.get(step.target), new in observed.lingering
-                )
+                old, new = observed.slices[step.target], outcomes[step.target]
+                change = SliceChange(old, new, observed.recorded.get(step.target), lingers=new in observed.lingering)
                 harm = " and ".join(observed.work.harm(change))
                 steps[position] = replace(step, needs=(OptIn.DRAIN,) if harm else (), reason=harm)
         return steps
@@ -148,21 +147,20 @@ class Partitions(Resource[Observed, SliceStep]):
         return {name: slices.read_slice(self._host, name) for name in self._own_slices}
 
 
-class Record(Resource[tuple[Partition, ...], Step]):
-    """Follows `Partitions`, so that only what has been verified is ever restored at boot."""
+@dataclass
+class BootPartitions(Resource[tuple[Partition, ...], Step]):
+    """Comes after `Partitions`, so that only what has been verified is ever restored at boot."""
 
+    host: Host
+    partitions: Partitions
     name = "partitions at boot"
-
-    def __init__(self, host: Host, partitions: Partitions) -> None:
-        self._host = host
-        self._partitions = partitions
 
     @property
     def _wanted(self) -> tuple[Partition, ...]:
-        return tuple(sorted(self._partitions.placement.partitions, key=lambda partition: partition.name))
+        return tuple(sorted(self.partitions.placement.partitions, key=lambda partition: partition.name))
 
     def observe(self) -> tuple[Partition, ...]:
-        return records.load(self._host)
+        return records.load(self.host)
 
     def plan(self, observed: tuple[Partition, ...], upstream: Sequence[Step]) -> Sequence[Step]:
         if observed == self._wanted:
@@ -170,19 +168,16 @@ class Record(Resource[tuple[Partition, ...], Step]):
         return [Step(records.RECORD_ACTION, records.STATE.path, "record the partitions that boot restores")]
 
     def apply(self, step: Step) -> None:
-        records.save(self._host, self._wanted)
+        records.save(self.host, self._wanted)
 
     def restore(self, observed: tuple[Partition, ...]) -> None:
-        if records.load(self._host) != observed:
-            records.save(self._host, observed)
+        if records.load(self.host) != observed:
+            records.save(self.host, observed)
 
     def view(self, observed: tuple[Partition, ...], steps: Sequence[Step]) -> Any:
         return [partition.as_record() for partition in (self._wanted if steps else observed)]
 
 
 def _usage(name: str) -> dict[str, str]:
-    return {
-        "docker": f"--cgroup-parent={name}",
-        "systemd_run": f"--slice={name}",
-        "unit": f"Slice={name}",
-    }
+    """Return how to start work in a slice."""
+    return {"docker": f"--cgroup-parent={name}", "systemd_run": f"--slice={name}", "unit": f"Slice={name}"}

@@ -31,7 +31,7 @@ SLICE_UNIT = """\
 Description=CPU partition {slice}
 Wants={service}
 """
-# A slice that starts is a plain member, and an invalid partition heals only by being one for a moment.
+# A slice starts as a plain member. The service writes `member` first, because only that repairs an invalid partition.
 SERVICE_UNIT = """\
 # Written by farfleet.
 [Unit]
@@ -56,7 +56,7 @@ ExecStart=/bin/echo $PARTITION
 
 @dataclass(frozen=True)
 class Slice:
-    """What there is of one partition, on disk and in the kernel."""
+    """One partition's files and cgroup."""
 
     name: str
     # By path; None where the file is missing.
@@ -81,7 +81,7 @@ class Slice:
         return self.cgroup.partition if self.cgroup else "member"
 
     def as_partition(self) -> Partition:
-        """Return it as it is set up, under its slice's name, whatever the kernel makes of that."""
+        """Return the partition that the slice is set up as, whether or not the kernel grants it."""
         by_mode = {_mode_text(isolation): isolation for isolation in Isolation}
         isolation = by_mode.get(self.files[_mode_file(self.name)] or "", Isolation.SHARED)
         name = self.name.removeprefix(UNIT_PREFIX).removesuffix(".slice")
@@ -100,7 +100,7 @@ class Slice:
         return written and self.has_properties(partition) and self.is_granted(partition)
 
     def is_same_as(self, other: Slice) -> bool:
-        """Whatever work has come or gone."""
+        """Compare the setup alone, ignoring whether work runs in it."""
         idle = [each.cgroup and replace(each.cgroup, populated=False) for each in (self, other)]
         return self.files == other.files and idle[0] == idle[1]
 
@@ -134,22 +134,21 @@ def configure(host: Host, partition: Partition) -> None:
 
 
 def require_granted(host: Host, partition: Partition) -> None:
-    """The kernel accepts a partition that it cannot honour, so only reading back tells."""
+    """The kernel accepts a partition that it cannot honour, so it must be read back."""
     cgroup = cgroups.read_cgroup(host, partition.slice)
-    if cgroup is None or not cgroup.grants(partition):
-        found = (
-            f"`{cgroup.partition}` on CPUs {render(cgroup.cpus)} and memory nodes {render(cgroup.memory_nodes)}"
-            if cgroup
-            else "no such cgroup"
-        )
-        raise NotConverged(
-            f"read back, the kernel has {found}, not `{partition.isolation.kernel_name}`"
-            f" on CPUs {render(partition.cpus)} and memory nodes {render(partition.memory_nodes)}",
-            where=partition.slice,
-            remedy=f"Look for another cgroup that claims these CPUs: grep . {CGROUP_DIR}/*/cpuset.cpus."
-            if cgroup
-            else f"See `journalctl -u {partition.slice}` for why systemd did not start it.",
-        )
+    if cgroup is None:
+        found, remedy = "no such cgroup", f"See `journalctl -u {partition.slice}` for why systemd did not start it."
+    elif not cgroup.grants(partition):
+        found = f"`{cgroup.partition}` on {cpus_and_memory(cgroup)}"
+        remedy = f"Look for another cgroup that claims these CPUs: grep . {CGROUP_DIR}/*/cpuset.cpus."
+    else:
+        return
+    wanted = f"`{partition.isolation.kernel_name}` on {cpus_and_memory(partition)}"
+    raise NotConverged(f"read back, the kernel has {found}, not {wanted}", where=partition.slice, remedy=remedy)
+
+
+def cpus_and_memory(holder: Partition | Cgroup) -> str:
+    return f"CPUs {render(holder.cpus)} and memory nodes {render(holder.memory_nodes)}"
 
 
 def remove(host: Host, name: str) -> None:
@@ -171,10 +170,7 @@ def remove(host: Host, name: str) -> None:
 
 def put_files(host: Host, files: Mapping[str, str | None]) -> None:
     for path, text in files.items():
-        if text is None:
-            host.remove(path)
-        elif host.read(path) != text:
-            host.write(path, text)
+        host.put(path, text)
 
 
 def _run_service(partition: Partition, job: Callable[[str], None]) -> None:

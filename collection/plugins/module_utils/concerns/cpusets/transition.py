@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ...core.steps import Step
 from ...hardware.cpu.cpulist import render
 from ...hardware.cpu.partitions import Isolation, Partition
-from .slices import Slice
+from .slices import Slice, cpus_and_memory
 
 # An exclusive partition is opened to other work before it moves, and closed afterwards.
 OPEN, CLOSE = "open_partition", "close_partition"
@@ -44,7 +44,7 @@ def transition(present: Mapping[str, Slice], wanted: Sequence[Partition]) -> lis
 
 def _step(old: Slice, new: Partition) -> SliceStep:
     if old.cgroup is None:
-        summary = f"create it, {new.isolation.value}, on {_resources(new)}"
+        summary = f"create it, {new.isolation.value}, on {cpus_and_memory(new)}"
         return SliceStep("create_partition", old.name, summary, partition=new)
     return SliceStep("update_partition", old.name, " and ".join(_differences(old, new)), partition=new)
 
@@ -52,15 +52,12 @@ def _step(old: Slice, new: Partition) -> SliceStep:
 def _differences(old: Slice, new: Partition) -> Iterator[str]:
     moved = not old.has_properties(new)
     if moved:
-        yield f"give it {_resources(new)}" + (f" in place of CPUs {render(old.cpus)}" if old.cpus - new.cpus else "")
+        instead = f" in place of CPUs {render(old.cpus)}" if old.cpus - new.cpus else ""
+        yield f"give it {cpus_and_memory(new)}{instead}"
     if old.mode != new.isolation.kernel_name and (new.keeps_others_out or not old.cpus - new.cpus):
         yield f"make it {new.isolation.value} (the kernel has it as `{old.mode}`)"
     elif not moved:
-        yield "write its unit files again" if old.is_granted(new) else f"claim {_resources(new)} again"
-
-
-def _resources(partition: Partition) -> str:
-    return f"CPUs {render(partition.cpus)} and memory nodes {render(partition.memory_nodes)}"
+        yield "write its unit files again" if old.is_granted(new) else f"claim {cpus_and_memory(new)} again"
 
 
 def _shared(partition: Partition) -> Partition:

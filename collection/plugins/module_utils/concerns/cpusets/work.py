@@ -16,7 +16,7 @@ from .slices import Slice
 
 
 @dataclass(frozen=True)
-class Change:
+class SliceChange:
     old: Slice
     # None where the slice is removed.
     new: Partition | None
@@ -34,14 +34,14 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Work:
+class RunningWork:
     # By slice.
     members: Mapping[str, Sequence[str]] = field(default_factory=dict)
     pinned: tuple[Pinned, ...] = ()
     forgets_affinity: bool = False
 
     @classmethod
-    def read(cls, host: Host, changing: Sequence[Slice], topology: Topology) -> Work:
+    def read(cls, host: Host, changing: Sequence[Slice], topology: Topology) -> RunningWork:
         """This reads every thread's status, so it is for runs that have something to change."""
         return cls(
             members={each.name: processes.members(host, each.name) for each in changing if each.populated},
@@ -49,21 +49,21 @@ class Work:
             forgets_affinity=processes.forgets_affinity(host),
         )
 
-    def harm(self, change: Change) -> Iterator[str]:
+    def harm(self, change: SliceChange) -> Iterator[str]:
         """Yield each reason, as a clause, why the change needs a drain."""
         yield from self._harm_to_members(change)
         outside = [each for each in self.pinned if not each.slice.startswith(UNIT_PREFIX)]
-        robbed = [each for each in outside if each.cpus & (change.withheld_after - change.withheld_before)]
-        if robbed:
-            yield f"that takes CPUs from under pinned work: {listed(robbed)}"
+        losing_cpus = [each for each in outside if each.cpus & (change.withheld_after - change.withheld_before)]
+        if losing_cpus:
+            yield f"that takes CPUs from under pinned work: {listed(losing_cpus)}"
         resized = outside if change.withheld_after != change.withheld_before else []
         if change.new and change.new.cpus != change.old.cpus:
             resized = [*resized, *(each for each in self.pinned if each.slice == change.old.name)]
-        unpinned = [each for each in resized if each.by_affinity and each not in robbed]
+        unpinned = [each for each in resized if each.by_affinity and each not in losing_cpus]
         if unpinned and self.forgets_affinity:
             yield f"Linux before 6.2 would reset the affinity of {listed(unpinned)}"
 
-    def _harm_to_members(self, change: Change) -> Iterator[str]:
+    def _harm_to_members(self, change: SliceChange) -> Iterator[str]:
         old, new, recorded = change.old, change.new, change.recorded
         members = self.members.get(old.name)
         if not (members and new and old.cgroup):

@@ -10,7 +10,7 @@ from ...core.converge import AnyResource, Resource
 from ...core.host import Host
 from ...core.request import Request
 from ...core.steps import Step
-from .derived import Previews, derive
+from .derived import derive
 from .syntax import is_within
 
 FEATURE_FILE = "/etc/kubernetes/node-feature-discovery/features.d/farfleet"
@@ -24,45 +24,45 @@ class Observed:
 
 
 @dataclass(frozen=True)
-class Write(Step):
+class WriteStep(Step):
     text: str | None = None
 
 
 @dataclass
-class FeatureFile(Resource[Observed, Write]):
+class FeatureFile(Resource[Observed, WriteStep]):
     host: Host
+    request: Request
     declared: Mapping[str, str]
     derives: bool
-    # With the API in use, no file is made; but one that is there is kept true, or it would publish stale labels.
+    # With the API in use, no file is made; but an existing one is kept current, or it would publish stale labels.
     via_api: bool
     taints: Sequence[str]
-    previews: Previews
-    # Whether that is the only reason for the file.
+    # Set if the file is used only because the controller has no kubeconfig.
     lacks_kubeconfig: bool
     name = FEATURE_FILE
 
     def observe(self) -> Observed:
-        derived, omissions = derive(self.host, self.previews) if self.derives else ({}, [])
+        derived, omissions = derive(self.request, self.host) if self.derives else ({}, [])
         return Observed(self.host.read(FEATURE_FILE), derived, omissions)
 
-    def plan(self, observed: Observed, upstream: Sequence[Step]) -> list[Write]:
+    def plan(self, observed: Observed, upstream: Sequence[Step]) -> list[WriteStep]:
         text = self._text(observed)
         if text == observed.text:
             return []
         action = "write" if text else "remove"
-        return [Write(action, FEATURE_FILE, f"{action} the labels for Node Feature Discovery", text=text)]
+        return [WriteStep(action, FEATURE_FILE, f"{action} the labels for Node Feature Discovery", text=text)]
 
-    def apply(self, step: Write) -> None:
-        self._put(step.text)
+    def apply(self, step: WriteStep) -> None:
+        self.host.put(FEATURE_FILE, step.text)
 
     def restore(self, observed: Observed) -> None:
         if self.host.read(FEATURE_FILE) != observed.text:
-            self._put(observed.text)
+            self.host.put(FEATURE_FILE, observed.text)
 
-    def view(self, observed: Observed, steps: Sequence[Write]) -> Any:
+    def view(self, observed: Observed, steps: Sequence[WriteStep]) -> Any:
         return ((self._text(observed) if steps else observed.text) or "").splitlines()
 
-    def report(self, observed: Observed, steps: Sequence[Write]) -> dict[str, Any]:
+    def report(self, observed: Observed, steps: Sequence[WriteStep]) -> dict[str, Any]:
         return {"via": "api" if self.via_api else "feature_file", "labels": self._labels(observed), "taints": []}
 
     def warnings(self, observed: Observed) -> list[str]:
@@ -76,9 +76,9 @@ class FeatureFile(Resource[Observed, Write]):
             )
         if self.taints:
             found.append(f"a feature file cannot set taints, so {', '.join(self.taints)} needs `via: api`")
-        doubtful = [key for key in self.declared if not _is_published_as_written(key)]
-        if doubtful:
-            found.append(f"Node Feature Discovery renames or drops {', '.join(doubtful)}; use a prefix of your own")
+        altered = [key for key in self.declared if not _is_published_as_written(key)]
+        if altered:
+            found.append(f"Node Feature Discovery renames or drops {', '.join(altered)}; use a prefix of your own")
         return found
 
     def _labels(self, observed: Observed) -> dict[str, str]:
@@ -90,18 +90,11 @@ class FeatureFile(Resource[Observed, Write]):
         # No header: older versions of Node Feature Discovery read a comment as a label.
         return "".join(f"{key}={value}\n" for key, value in self._labels(observed).items()) or None
 
-    def _put(self, text: str | None) -> None:
-        if text is None:
-            self.host.remove(FEATURE_FILE)
-        else:
-            self.host.write(FEATURE_FILE, text)
-
 
 def resources(request: Request, host: Host) -> list[AnyResource]:
     options = request.options
-    via_api, previews = options["via"] == "api", request.previews
-    lacks = options.get("lacks_kubeconfig", False)
-    return [FeatureFile(host, options["labels"], options["derive"], via_api, options["taints"], previews, lacks)]
+    via_api, lacks = options["via"] == "api", options.get("lacks_kubeconfig", False)
+    return [FeatureFile(host, request, options["labels"], options["derive"], via_api, options["taints"], lacks)]
 
 
 def _is_published_as_written(key: str) -> bool:

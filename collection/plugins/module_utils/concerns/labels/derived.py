@@ -1,14 +1,12 @@
-"""Labels that say what a node has. They are read from the node, never from its declaration."""
+"""Labels that say what a node has. They come from the node or from previews of it, never from its declaration."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any
 
 from ...core.errors import FarfleetError
 from ...core.host import Host
-from ...core.outcome import Preview
 from ...core.request import Request
 from ...hardware.cpu import facts as cpu_facts
 from ...hardware.gpu import description, nvml
@@ -17,31 +15,25 @@ from ..mlu import facts as mlu_facts
 from ..runtime import facts as runtime_facts
 from ..runtime import ledger
 from ..runtime.concern import ENGINES
-from ..runtime.engine import NVIDIA, Service
+from ..runtime.engine import NVIDIA
 from .syntax import OWN_PREFIX, encode, is_key, is_value
-
-# What other concerns would return in the same preview, by concern. It saves asking the hardware again.
-Previews = Mapping[str, Preview]
-NOT_PREVIEWED = Preview()
 
 
 def answer(request: Request, host: Host) -> dict[str, Any]:
-    labels, warnings = derive(host, {})
+    labels, warnings = derive(request, host)
     return {"labels": labels, "warnings": warnings}
 
 
-def derive(host: Host, previews: Previews) -> tuple[dict[str, str], list[str]]:
-    """Return the labels, and a warning for each that cannot be one. What cannot be read is an error, not a lack."""
-    facts = {**_mig(host, previews), **_mlu(host, previews), **_runtime(host, previews), **_partitions(host, previews)}
+def derive(request: Request, host: Host) -> tuple[dict[str, str], list[str]]:
+    """Return the labels, and a warning for each illegal one. Unreadable hardware is an error, so no label is lost."""
+    facts = {**_mig(request, host), **_mlu(request, host), **_runtime(request, host), **_partitions(request, host)}
     labels = {OWN_PREFIX + encode(name): encode(str(value)) for name, value in facts.items() if value is not None}
     legal = {key: value for key, value in labels.items() if is_key(key) and is_value(value)}
     return legal, [f"{key}={labels[key]} is no legal label, so it is left out" for key in labels if key not in legal]
 
 
-def _mig(host: Host, previews: Previews) -> dict[str, object]:
-    gpus = previews.get("reconcile", NOT_PREVIEWED).values.get("gpus") or previews.get("mig", NOT_PREVIEWED).values.get(
-        "gpus"
-    )
+def _mig(request: Request, host: Host) -> dict[str, object]:
+    gpus = request.previewed("reconcile").get("gpus") or request.previewed("mig").get("gpus")
     records = gpu_records.load(host)
     if not gpus:
         try:
@@ -51,17 +43,16 @@ def _mig(host: Host, previews: Previews) -> dict[str, object]:
                 raise
             return {}
     capable = [gpu for gpu in gpus if gpu["mig_capable"]]
-    # A running batch repartitions its GPUs from minute to minute.
+    # A running batch changes its GPUs' layouts from minute to minute.
     steady = [gpu for gpu in capable if not (gpu["uuid"] in records and records[gpu["uuid"]].held)]
     counts = Counter(device["name"] for gpu in steady for each in gpu["instances"] for device in each["devices"])
     enabled = sum(gpu["mig_enabled"] for gpu in capable)
     return {"mig.gpus": enabled, **{f"mig-{name}": count for name, count in counts.items()}} if capable else {}
 
 
-def _mlu(host: Host, previews: Previews) -> dict[str, object]:
-    found = (
-        previews["mlu"].values if previews.get("mlu", NOT_PREVIEWED).values.get("cards") else mlu_facts.describe(host)
-    )
+def _mlu(request: Request, host: Host) -> dict[str, object]:
+    previewed = request.previewed("mlu")
+    found = previewed if previewed.get("cards") else mlu_facts.describe(host)
     if found.get("error"):
         raise FarfleetError(f"the MLUs cannot be read, so no label is changed: {found['error']}")
     if not found["cards"]:
@@ -72,11 +63,11 @@ def _mlu(host: Host, previews: Previews) -> dict[str, object]:
     }
 
 
-def _runtime(host: Host, previews: Previews) -> dict[str, object]:
-    previewed = previews.get("runtime", NOT_PREVIEWED).values
+def _runtime(request: Request, host: Host) -> dict[str, object]:
+    previewed = request.previewed("runtime")
     # Asking an engine takes a few processes, so those that cannot have the runtime are not asked.
     likely = {name for name in ENGINES if _may_have_nvidia(host, name)}
-    if previews.get("runtime", NOT_PREVIEWED).steps and "engine" in previewed:
+    if "engine" in previewed and request.previews["runtime"].steps:
         likely.add(previewed["engine"])
     if likely <= {previewed.get("engine")}:
         engines = dict.fromkeys(likely, previewed)
@@ -91,14 +82,14 @@ def _runtime(host: Host, previews: Previews) -> dict[str, object]:
 
 def _may_have_nvidia(host: Host, name: str) -> bool:
     try:
-        files = ENGINES[name](host, Service()).sources()
+        files = ENGINES[name](host).sources()
     except FarfleetError:
         return True
-    return any(NVIDIA in (file.text or "") for file in files) or bool(ledger.state_file(name).load(host))
+    return any(NVIDIA in (file.text or "") for file in files.values()) or bool(ledger.state_file(name).load(host))
 
 
-def _partitions(host: Host, previews: Previews) -> dict[str, object]:
-    partitions = previews.get("cpusets", NOT_PREVIEWED).values.get("partitions")
+def _partitions(request: Request, host: Host) -> dict[str, object]:
+    partitions = request.previewed("cpusets").get("partitions")
     if partitions is None:
         partitions = [each for each in cpu_facts.describe(host)["partitions"] if each["in_effect"]]
     return {

@@ -1,18 +1,15 @@
-"""The steps from a GPU's instances to the wanted ones, and what each leaves behind."""
+"""The steps from a GPU's instances to the wanted ones, and the GPU that results."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from ...core.steps import Disruption, OptIn, Policy, Step
 from ...hardware.gpu.model import Gpu, Instance, InstanceShape, MigDevice, Placement
+from ...hardware.gpu.nvml_writer import Writer
 from .layouts import lost_devices
-
-if TYPE_CHECKING:
-    from ...hardware.gpu.nvml_writer import Writer
 
 
 @dataclass(frozen=True)
@@ -24,15 +21,20 @@ class GpuStep(Step):
 
 
 @dataclass(frozen=True)
-class InstanceStep(GpuStep):
+class _Placed:
+    """A base class of its own, because a field without a default must come before Step's fields."""
+
+    placement: Placement
+
+
+@dataclass(frozen=True)
+class InstanceStep(GpuStep, _Placed):
     """Makes or destroys a GPU instance, or one device in an instance that stays."""
 
-    placement: Placement | None = None
     lost: tuple[MigDevice, ...] = ()
     added: tuple[int, ...] = ()
 
     def take(self, writer: Writer) -> None:
-        assert self.placement
         if self.action == "destroy_instance":
             writer.destroy_instance(self.uuid, self.placement)
         elif self.action == "destroy_device":
@@ -43,7 +45,6 @@ class InstanceStep(GpuStep):
             writer.create_device(self.uuid, self.placement, *self.added)
 
     def outcome(self, gpu: Gpu) -> Gpu:
-        assert self.placement
         by_start = {instance.placement.start: instance for instance in gpu.instances}
         instance = by_start.pop(self.placement.start, Instance(self.placement, None, ()))
         if self.action != "destroy_instance":
@@ -54,7 +55,7 @@ class InstanceStep(GpuStep):
         return replace(gpu, instances=tuple(by_start[start] for start in sorted(by_start)))
 
 
-def foresee(gpus: Iterable[Gpu], steps: Iterable[Step]) -> list[Gpu]:
+def after_steps(gpus: Iterable[Gpu], steps: Iterable[Step]) -> list[Gpu]:
     """Return the GPUs as they will be once the steps are taken."""
     by_uuid = {gpu.uuid: gpu for gpu in gpus}
     for step in steps:
@@ -76,7 +77,9 @@ def instance_steps(gpu: Gpu, shapes: Sequence[InstanceShape], policy: Policy) ->
         lost = lost_devices(instance, shape.sizes)
         destroying += [_destroy(gpu, instance, device, policy) for device in lost]
         kept = Counter(device.compute_slices for device in instance.devices if device not in lost)
-        creating += _add_devices(gpu, instance.placement, (Counter(shape.sizes) - kept).elements())
+        # The driver places devices within an instance, and finds room for all only if the largest come first.
+        missing = sorted((Counter(shape.sizes) - kept).elements(), reverse=True)
+        creating += [_add_device(gpu, instance.placement, size) for size in missing]
     return destroying + creating + [_create(gpu, shape) for shape in wanted.values()]
 
 
@@ -84,6 +87,7 @@ def _destroy(gpu: Gpu, instance: Instance, device: MigDevice | None, policy: Pol
     lost = (device,) if device else instance.devices
     occupants = tuple(str(process) for each in lost for process in each.processes)
     return InstanceStep(
+        instance.placement,
         "destroy_device" if device else "destroy_instance",
         str(gpu),
         f"destroy device {device.name} in {instance.placement}" if device else f"destroy {instance.placement}",
@@ -93,7 +97,6 @@ def _destroy(gpu: Gpu, instance: Instance, device: MigDevice | None, policy: Pol
         occupants=occupants,
         changes_devices=True,
         uuid=gpu.uuid,
-        placement=instance.placement,
         lost=lost,
     )
 
@@ -103,25 +106,12 @@ def _create(gpu: Gpu, shape: InstanceShape) -> InstanceStep:
     devices = ", ".join(map(placement.profile.device_name, shape.sizes)) or "no device"
     summary = f"create {placement}" + ("" if shape == InstanceShape.whole(placement) else f" with {devices}")
     return InstanceStep(
-        "create_instance",
-        str(gpu),
-        summary,
-        changes_devices=True,
-        uuid=gpu.uuid,
-        placement=placement,
-        added=shape.sizes,
+        placement, "create_instance", str(gpu), summary, changes_devices=True, uuid=gpu.uuid, added=shape.sizes
     )
 
 
-def _add_devices(gpu: Gpu, placement: Placement, sizes: Iterable[int]) -> Iterator[InstanceStep]:
-    # The driver places devices within an instance, and finds room for all only if the largest come first.
-    for size in sorted(sizes, reverse=True):
-        yield InstanceStep(
-            "create_device",
-            str(gpu),
-            f"create device {placement.profile.device_name(size)} in {placement}",
-            changes_devices=True,
-            uuid=gpu.uuid,
-            placement=placement,
-            added=(size,),
-        )
+def _add_device(gpu: Gpu, placement: Placement, size: int) -> InstanceStep:
+    summary = f"create device {placement.profile.device_name(size)} in {placement}"
+    return InstanceStep(
+        placement, "create_device", str(gpu), summary, changes_devices=True, uuid=gpu.uuid, added=(size,)
+    )

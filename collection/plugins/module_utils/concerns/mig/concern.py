@@ -12,112 +12,70 @@ from ...core.host import Host
 from ...core.request import Request
 from ...core.steps import OptIn, Policy
 from ...hardware.gpu import nvml, records
-from ...hardware.gpu.model import Gpu, InstanceShape, Placement, Snapshot
+from ...hardware.gpu.model import Gpu, GpuSnapshot
 from ...hardware.gpu.nvml_writer import DEFAULT_BUSY_TIMEOUT
 from ...hardware.gpu.records import MIG_OWNER, StoredLayout
 from ...hardware.gpu.selection import select
 from ...system.boot_unit import BootUnit
 from ...system.pause import PausedServices
 from ..runtime import cdi
-from ..scheduler_config import concern as schedulers
-from .entries import assign, claimed_twice, goals_for, parse_entries, without_mig
+from ..scheduler_config import concern as scheduler_config
+from .entries import assign, claimed_twice, goals_for, parse_entries
 from .geometry import Geometry, GeometrySettings, Observed
-from .goals import Goal, of_shapes
+from .goals import Goal
 from .ownership import BootLayouts
 
 BOOT_POLICY = Policy(allow=frozenset({OptIn.GPU_RESET}))
 
 
 def resources(request: Request, host: Host) -> Sequence[AnyResource]:
-    """Beside the module's own options, the controller sends `as_mig_parted`, `mig_strategy` and `reconcile`."""
+    """Besides the module's own options, the controller sends `as_mig_parted`, `mig_strategy` and `reconcile`."""
     options, policy = request.options, request.policy
     settings = GeometrySettings(options.get("busy_timeout", DEFAULT_BUSY_TIMEOUT), options.get("pause_services", ()))
     is_absent = options.get("state") == "absent"
     if is_absent and ("gpus" not in options or MIG_OWNER not in records.owners(host).values()):
-        return _releasing(host, policy, MIG_OWNER, None, settings)
+        return release_resources(host, policy, MIG_OWNER, settings)
     snapshot = nvml.identify(host)
     assigned = assign(parse_entries(options["gpus"]), snapshot, as_mig_parted=options.get("as_mig_parted", False))
     if is_absent:
-        return _releasing(host, policy, MIG_OWNER, [gpu.uuid for gpu, _ in assigned], settings)
+        return release_resources(host, policy, MIG_OWNER, settings, [gpu.uuid for gpu, _ in assigned])
     goals = goals_for(assigned)
     workload = _workload_gpus(options.get("reconcile"), snapshot, goals)
     for gpu, entry in assigned:
         if gpu.uuid in workload:
             raise claimed_twice(str(gpu), entry.where, "farfleet_reconcile.devices")
     warnings = [] if goals else ["No MIG-capable GPU of this node matches the declaration."]
-    settings = replace(settings, mig_strategy=options.get("mig_strategy"), left_to_others=workload, warnings=warnings)
-    return _converging(host, policy, MIG_OWNER, goals, replace(settings, persist=options.get("persist", True)))
+    settings = replace(settings, mig_strategy=options.get("mig_strategy"), workload_gpus=workload, warnings=warnings)
+    return layout_resources(host, policy, MIG_OWNER, goals, replace(settings, persist=options.get("persist", True)))
 
 
 def layout_resources(
-    host: Host,
-    policy: Policy,
-    owner: str,
-    layouts: Mapping[str, Sequence[Placement] | Goal],
-    *,
-    mig_strategy: str | None = None,
-    beside: Sequence[Gpu] = (),
-    pause_services: Sequence[str] = (),
-    busy_timeout: float = DEFAULT_BUSY_TIMEOUT,
-) -> Sequence[AnyResource]:
-    """Claim GPUs, by UUID, and converge them. `beside` has other GPUs as an earlier declaration will leave them."""
-    goals = {}
-    for gpu in select(nvml.identify(host), list(layouts)):
-        layout = layouts[gpu.uuid]
-        if isinstance(layout, Goal):
-            goals[gpu.uuid] = layout
-        elif layout and not gpu.mig_capable:
-            raise without_mig(str(gpu), gpu.model, owner)
-        else:
-            goals[gpu.uuid] = of_shapes(gpu.model, [InstanceShape.whole(placement) for placement in layout])
-    return _converging(host, policy, owner, goals, GeometrySettings(busy_timeout, pause_services, mig_strategy, beside))
-
-
-def release_resources(
-    host: Host,
-    policy: Policy,
-    owner: str,
-    uuids: Collection[str] | None = None,
-    *,
-    pause_services: Sequence[str] = (),
-    busy_timeout: float = DEFAULT_BUSY_TIMEOUT,
-) -> Sequence[AnyResource]:
-    """Put back what was found on an owner's GPUs, by default on all of them, and forget them."""
-    return _releasing(host, policy, owner, uuids, GeometrySettings(busy_timeout, pause_services))
-
-
-def boot_resources(host: Host) -> Sequence[AnyResource]:
-    """One for each GPU, so that a card that fails does not hold the others back."""
-    return [
-        Geometry(host, BOOT_POLICY, partial(_boot_goal, uuid), GeometrySettings(), owner=None, name=uuid)
-        for uuid in _booted(host)
-    ]
-
-
-def _converging(
     host: Host, policy: Policy, owner: str, goals: Mapping[str, Goal], settings: GeometrySettings
 ) -> Sequence[AnyResource]:
+    """Claim GPUs, by UUID, and converge them."""
     geometry = Geometry(host, policy, lambda _: goals, settings, owner=owner)
+    persisted = set(_with_boot_layout(host)).difference(goals).union(goals if settings.persist else ())
     return [
         geometry,
         *followers(host),
         BootLayouts(host, owner, lambda: geometry.latest, goals, released=(), persist=settings.persist),
         PausedServices(host, settings.pause_services),
-        BootUnit(host, "mig", needed=bool((goals and settings.persist) or set(_booted(host)).difference(goals))),
+        BootUnit(host, "mig", needed=bool(persisted)),
     ]
 
 
-def _releasing(
-    host: Host, policy: Policy, owner: str, uuids: Collection[str] | None, settings: GeometrySettings
+def release_resources(
+    host: Host, policy: Policy, owner: str, settings: GeometrySettings, uuids: Collection[str] | None = None
 ) -> Sequence[AnyResource]:
+    """Put back what was found on an owner's GPUs, by default on all of them, and forget them."""
     owners = records.owners(host)
     released = {uuid for uuid in owners if owners[uuid] == owner and (uuids is None or uuid in uuids)}
     closing: list[AnyResource] = [
         PausedServices(host, settings.pause_services),
-        BootUnit(host, "mig", needed=not released.issuperset(_booted(host))),
+        BootUnit(host, "mig", needed=not released.issuperset(_with_boot_layout(host))),
     ]
     if not released:
-        # This works on a node whose driver is gone too.
+        # NVML is not needed, so this also works on a node whose driver is gone.
         return closing
 
     def goals(observed: Observed) -> dict[str, Goal]:
@@ -128,12 +86,20 @@ def _releasing(
     return [geometry, *followers(host), BootLayouts(host, owner, lambda: geometry.latest, {}, released), *closing]
 
 
+def boot_resources(host: Host) -> Sequence[AnyResource]:
+    """One for each GPU, so that a card that fails does not hold the others back."""
+    return [
+        Geometry(host, BOOT_POLICY, partial(_boot_goal, uuid), GeometrySettings(), owner=None, name=uuid)
+        for uuid in _with_boot_layout(host)
+    ]
+
+
 def followers(host: Host) -> list[AnyResource]:
-    """Return the files that list the node's devices."""
-    return [*cdi.followers(host), *schedulers.followers(host)]
+    """Return the resources for the files that list the node's devices."""
+    return [*cdi.followers(host), *scheduler_config.followers(host)]
 
 
-def _booted(host: Host) -> list[str]:
+def _with_boot_layout(host: Host) -> list[str]:
     return [uuid for uuid, record in records.load(host).items() if record.boot]
 
 
@@ -149,7 +115,7 @@ def _stored_goal(layout: StoredLayout, gpu: Gpu) -> Goal:
     return Goal(layout.enabled, layout.shapes(gpu))
 
 
-def _workload_gpus(reconcile: Mapping[str, Any] | None, snapshot: Snapshot, own: Collection[str]) -> set[str]:
+def _workload_gpus(reconcile: Mapping[str, Any] | None, snapshot: GpuSnapshot, own: Collection[str]) -> set[str]:
     """Return the UUIDs that this host's `farfleet_reconcile` takes."""
     if reconcile is None:
         return set()

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...core.errors import FarfleetError, InvalidInput, InvalidInputs, Unsupported
-from ...hardware.gpu.model import Gpu, GpuModel, Snapshot
-from ...hardware.gpu.selection import Devices, passes, select
+from ...hardware.gpu.model import Gpu, GpuModel, GpuSnapshot
+from ...hardware.gpu.selection import Devices, matches_filter, select
 from . import goals
 from .goals import Goal
 
@@ -54,7 +54,7 @@ def parse_entries(gpus: Sequence[Mapping[str, Any]]) -> list[Entry]:
     return [Entry.parse(fields, f"gpus[{position}]") for position, fields in enumerate(gpus)]
 
 
-def assign(entries: Sequence[Entry], snapshot: Snapshot, *, as_mig_parted: bool = False) -> list[tuple[Gpu, Entry]]:
+def assign(entries: Sequence[Entry], snapshot: GpuSnapshot, *, as_mig_parted: bool = False) -> list[tuple[Gpu, Entry]]:
     """Pair each selected MIG-capable GPU with its entry.
 
     In a mig-parted file the last entry that matches wins, and an index may be past the node's last GPU.
@@ -65,7 +65,7 @@ def assign(entries: Sequence[Entry], snapshot: Snapshot, *, as_mig_parted: bool 
             selected = select(snapshot, entry.devices, must_exist=not as_mig_parted)
         except InvalidInput as error:
             raise located(error, entry.where, error.where) from error
-        for gpu in (gpu for gpu in selected if passes(gpu, entry.device_filter)):
+        for gpu in (gpu for gpu in selected if matches_filter(gpu, entry.device_filter)):
             if gpu.uuid in chosen and not as_mig_parted:
                 raise claimed_twice(str(gpu), entry.where, chosen[gpu.uuid].where)
             if gpu.mig_capable:

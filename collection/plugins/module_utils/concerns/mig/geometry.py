@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ...core.converge import Resource
 from ...core.errors import FarfleetError, RebootRequired, Refused
@@ -15,16 +15,18 @@ from ...core.host import Host
 from ...core.steps import Policy, Step
 from ...hardware.gpu import holders, nvml, records
 from ...hardware.gpu.description import describe
-from ...hardware.gpu.model import Gpu, Process, Snapshot
+from ...hardware.gpu.model import Gpu, GpuSnapshot, Process
 from ...hardware.gpu.nvml_writer import DEFAULT_BUSY_TIMEOUT, Writer
 from ...hardware.gpu.records import GpuRecord
 from ...system.systemd import unit_of
 from . import mode
-from .changes import GpuStep, InstanceStep, foresee, instance_steps
+from .changes import GpuStep, InstanceStep, after_steps, instance_steps
 from .goals import Goal
 from .mode import ModePending, ModeStep
 from .ownership import ClaimStep, claim
 from .strategy import require_served
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,10 @@ class GeometrySettings:
     busy_timeout: float = DEFAULT_BUSY_TIMEOUT
     pause_services: Sequence[str] = ()
     mig_strategy: str | None = None
-    # For the strategy: GPUs as an earlier declaration will leave them, and UUIDs that a later one answers for.
-    beside: Sequence[Gpu] = ()
-    left_to_others: Collection[str] = ()
+    # For the check of `mig_strategy`: the node's other GPUs, as the preview of `mig` would leave them.
+    previewed_gpus: Sequence[Gpu] = ()
+    # UUIDs that the check leaves out, because the workload's own run checks them.
+    workload_gpus: Collection[str] = ()
     warnings: Sequence[str] = ()
     # Without it, nothing is kept for the next boot, and a GPU is claimed only when it is changed.
     persist: bool = True
@@ -42,12 +45,12 @@ class GeometrySettings:
 
 @dataclass(frozen=True)
 class Observed:
-    snapshot: Snapshot
+    snapshot: GpuSnapshot
     records: Mapping[str, GpuRecord]
     display_module: bool
     competitors: Sequence[str]
     # Processes of the services that are paused before any change.
-    pausing: frozenset[Process]
+    paused_processes: frozenset[Process]
 
 
 class Geometry(Resource[Observed, GpuStep]):
@@ -68,11 +71,11 @@ class Geometry(Resource[Observed, GpuStep]):
         self._policy = policy
         self._goals = goals
         self._settings = settings
-        # Who claims the GPUs. Nobody does in putting back a recorded layout.
+        # Who claims the GPUs; None when a recorded layout is put back.
         self._owner = owner
         self._touched: list[str] = []
-        self._staged: dict[str, ModePending] = {}
-        self.latest = Snapshot("", ())
+        self._awaiting_reboot: dict[str, ModePending] = {}
+        self.latest = GpuSnapshot("", ())
 
     @cached_property
     def _writer(self) -> Writer:
@@ -95,9 +98,9 @@ class Geometry(Resource[Observed, GpuStep]):
         )
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[GpuStep]:
-        """Claims come first. Modes, which are likeliest to fail, come before any instance that need not go first."""
-        gpus = {gpu.uuid: _without(gpu, observed.pausing) for gpu in observed.snapshot.gpus}
-        work = _work(gpus.values(), observed.records)
+        """Claim, empty the GPUs whose MIG goes off, switch modes, then change instances: modes fail most often."""
+        gpus = {gpu.uuid: _without_processes(gpu, observed.paused_processes) for gpu in observed.snapshot.gpus}
+        work = _running_work(gpus.values(), observed.records)
         claims: list[GpuStep] = []
         clearing: list[GpuStep] = []
         modes: list[ModeStep] = []
@@ -121,10 +124,10 @@ class Geometry(Resource[Observed, GpuStep]):
 
     def _require_served(self, observed: Observed, steps: Sequence[GpuStep]) -> None:
         settings, own = self._settings, self._goals(observed)
-        foreseen = {gpu.uuid: gpu for gpu in foresee(observed.snapshot.gpus, steps)}
-        foreseen.update((gpu.uuid, gpu) for gpu in settings.beside if gpu.uuid not in own)
+        afterwards = {gpu.uuid: gpu for gpu in after_steps(observed.snapshot.gpus, steps)}
+        afterwards.update((gpu.uuid, gpu) for gpu in settings.previewed_gpus if gpu.uuid not in own)
         require_served(
-            (gpu for gpu in foreseen.values() if gpu.uuid not in settings.left_to_others), settings.mig_strategy
+            (gpu for gpu in afterwards.values() if gpu.uuid not in settings.workload_gpus), settings.mig_strategy
         )
 
     def guard(self, steps: Sequence[Step]) -> AbstractContextManager[object]:
@@ -143,36 +146,29 @@ class Geometry(Resource[Observed, GpuStep]):
             if pending and not step.may_reboot:
                 raise pending
             if pending:
-                self._staged[step.uuid] = pending
-            if step.is_last and self._staged:
+                self._awaiting_reboot[step.uuid] = pending
+            if step.is_last and self._awaiting_reboot:
                 raise self._stage_reboot()
 
     def _stage_reboot(self) -> FarfleetError:
         stored = records.load(self._host)
-        cause = "; ".join(f"{pending.where}: {pending.cause}" for pending in self._staged.values())
-        work = _work(self._writer.snapshot().gpus, stored)
+        cause = "; ".join(f"{pending.where}: {pending.cause}" for pending in self._awaiting_reboot.values())
+        work = _running_work(self._writer.snapshot().gpus, stored)
         if work:
             return Refused(f"{cause}. A reboot would end {', '.join(work)}", remedy="Let that work finish first.")
         # Otherwise the boot unit would switch the mode straight back.
-        records.update(self._host, {uuid: replace(stored[uuid], boot=None) for uuid in self._staged})
+        records.update(self._host, {uuid: replace(stored[uuid], boot=None) for uuid in self._awaiting_reboot})
         staged = RebootRequired(cause, remedy="Reboot the node and run again.")
-        # Beneath any other root, Ansible's reboot would strike a container or the machine behind a simulation.
+        # With FARFLEET_ROOT set, Ansible would reboot a container, or the machine that runs the simulator.
         staged.details["can_reboot"] = self._host.root == Path("/")
         return staged
 
     def restore(self, observed: Observed) -> None:
-        """Do as much as can be done on every GPU. One that is not as it was keeps its record of what was found."""
+        """Try every GPU. One that cannot be restored keeps its record of what was found."""
         before = {gpu.uuid: gpu for gpu in observed.snapshot.gpus}
-        failures: list[FarfleetError] = []
-        for uuid in self._touched:
-            try:
-                self._restore_gpu(before[uuid])
-                records.update(self._host, {uuid: observed.records.get(uuid)})
-            except FarfleetError as error:
-                failures.append(error)
-        _raise_together(failures)
+        _try_each(self._touched, lambda uuid: self._restore_gpu(before[uuid], observed.records.get(uuid)))
 
-    def _restore_gpu(self, before: Gpu) -> None:
+    def _restore_gpu(self, before: Gpu, record: GpuRecord | None) -> None:
         now = self._writer.gpu(before.uuid)
         if not before.mig_enabled:
             self._restore_instances(now, before)
@@ -183,44 +179,38 @@ class Geometry(Resource[Observed, GpuStep]):
                 raise pending
         if before.mig_enabled:
             self._restore_instances(self._writer.gpu(before.uuid), before)
+        records.update(self._host, {before.uuid: record})
 
     def _restore_instances(self, now: Gpu, before: Gpu) -> None:
-        failures = []
-        for step in instance_steps(now, [instance.shape for instance in before.instances], self._policy):
-            try:
-                step.take(self._writer)
-            except FarfleetError as error:
-                failures.append(error)
-        _raise_together(failures)
+        steps = instance_steps(now, [instance.shape for instance in before.instances], self._policy)
+        _try_each(steps, lambda step: step.take(self._writer))
 
     def view(self, observed: Observed, steps: Sequence[GpuStep]) -> Any:
         owners = _owners(observed, steps)
         return {
             str(gpu): {
                 "owner": owners.get(gpu.uuid),
-                "mig": mode.word(gpu.mig_enabled)
-                + ("" if gpu.mig_enabled == gpu.mig_pending else f", {mode.word(gpu.mig_pending)} pending"),
+                "mig": mode.on_off(gpu.mig_enabled)
+                + ("" if gpu.mig_enabled == gpu.mig_pending else f", {mode.on_off(gpu.mig_pending)} pending"),
                 "instances": [
                     name
                     for instance in gpu.instances
                     for name in instance.shape.names or [f"{instance.placement} (no device)"]
                 ],
             }
-            for gpu in foresee(observed.snapshot.gpus, steps)
+            for gpu in after_steps(observed.snapshot.gpus, steps)
             if gpu.uuid in self._goals(observed)
         }
 
     def report(self, observed: Observed, steps: Sequence[GpuStep]) -> dict[str, Any]:
-        # A workload must leave these alone, recorded or not.
+        # Declared GPUs count as owned even without a record (`persist: false`), so that a workload leaves them alone.
         owners = dict.fromkeys(self._goals(observed), self._owner) | _owners(observed, steps)
         released = () if self._owner else self._goals(observed)
-        return {
-            "gpus": [
-                describe(gpu, None if gpu.uuid in released else owners.get(gpu.uuid))
-                for gpu in foresee(observed.snapshot.gpus, steps)
-            ],
-            "competing_managers": list(observed.competitors),
-        }
+        gpus = [
+            describe(gpu, None if gpu.uuid in released else owners.get(gpu.uuid))
+            for gpu in after_steps(observed.snapshot.gpus, steps)
+        ]
+        return {"gpus": gpus, "competing_managers": list(observed.competitors)}
 
     def warnings(self, observed: Observed) -> Sequence[str]:
         competing = [
@@ -237,12 +227,12 @@ def _owners(observed: Observed, steps: Sequence[GpuStep]) -> dict[str, str]:
     return {uuid: record.owner for uuid, record in {**observed.records, **claimed}.items()}
 
 
-def _work(gpus: Collection[Gpu], stored: Mapping[str, GpuRecord]) -> list[str]:
+def _running_work(gpus: Collection[Gpu], stored: Mapping[str, GpuRecord]) -> list[str]:
     batches = sorted({f"the batch of {record.owner}" for record in stored.values() if record.held})
     return [*batches, *(f"{process} on {gpu}" for gpu in gpus for process in gpu.all_processes)]
 
 
-def _without(gpu: Gpu, gone: frozenset[Process]) -> Gpu:
+def _without_processes(gpu: Gpu, gone: frozenset[Process]) -> Gpu:
     def staying(processes: Sequence[Process]) -> tuple[Process, ...]:
         return tuple(process for process in processes if process not in gone)
 
@@ -253,6 +243,13 @@ def _without(gpu: Gpu, gone: frozenset[Process]) -> Gpu:
     return replace(gpu, instances=instances, processes=staying(gpu.processes))
 
 
-def _raise_together(failures: Sequence[FarfleetError]) -> None:
+def _try_each(items: Sequence[Item], action: Callable[[Item], None]) -> None:
+    """Go on after a failure, and report all of them at the end."""
+    failures = []
+    for item in items:
+        try:
+            action(item)
+        except FarfleetError as error:
+            failures.append(": ".join(filter(None, [error.where, error.cause])))
     if failures:
-        raise FarfleetError("; ".join(": ".join(filter(None, [error.where, error.cause])) for error in failures))
+        raise FarfleetError("; ".join(failures))

@@ -14,7 +14,7 @@ from . import layouts
 
 @dataclass(frozen=True)
 class Goal:
-    """A mode, with either exact shapes, or counts of devices, or neither: then instances are left as they are."""
+    """A MIG mode, with exact instances or with counts of devices. With neither, instances are left as they are."""
 
     enabled: bool
     shapes: tuple[InstanceShape, ...] | None = None
@@ -59,8 +59,7 @@ def of_placement_names(model: GpuModel, names: Iterable[str]) -> Goal:
 
 
 def of_shapes(model: GpuModel, shapes: Sequence[InstanceShape]) -> Goal:
-    conflict = layouts.conflict(shapes)
-    if conflict:
+    if conflict := layouts.conflict(shapes):
         raise InvalidInput(
             f"this layout cannot fit on {model.key}: {conflict}",
             remedy="Correct the placements, or give `profiles` and let farfleet place them.",

@@ -1,4 +1,4 @@
-"""Solves placement without touching a card. A card has so few layouts that all of them are weighed."""
+"""Solves placement without touching a card. A card has so few layouts that all of them are compared."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ Demand = tuple[tuple[int, int, int], ...]
 
 
 def least_destructive(gpu: Gpu, demand: Demand) -> tuple[InstanceShape, ...]:
-    """Spare busy devices, then as many others as can be; of equals, take the layout that leaves most room."""
-    standing = tuple(instance.shape for instance in gpu.instances)
-    if _demand_of(standing) == demand and all(shape.sizes for shape in standing):
-        return standing
+    """Keep busy devices, then as many others as possible. Among equals, take the layout that leaves most room."""
+    present = tuple(instance.shape for instance in gpu.instances)
+    if _demand_of(present) == demand and all(shape.sizes for shape in present):
+        return present
 
     def cost(layout: tuple[InstanceShape, ...]) -> tuple[int, ...]:
         wanted = {shape.placement.identity: shape.sizes for shape in layout}
@@ -27,11 +27,11 @@ def least_destructive(gpu: Gpu, demand: Demand) -> tuple[InstanceShape, ...]:
         busy = sum(bool(device.processes) for device in lost)
         return busy, len(lost), len(layout), destroyed, -_room(gpu.model, layout)
 
-    return min(candidates(gpu.model, demand), key=cost, default=standing)
+    return min(candidates(gpu.model, demand), key=cost, default=present)
 
 
 def lost_devices(instance: Instance, sizes: Sequence[int] | None) -> tuple[MigDevice, ...]:
-    """Return the devices that must go for an instance to hold `sizes`: idle ones first, and as few as can be."""
+    """Return the devices that must go for an instance to hold `sizes`: idle ones first, and as few as possible."""
     if not sizes:
         return instance.devices
     if tuple(sizes) == instance.shape.sizes:
@@ -53,7 +53,7 @@ def candidates(model: GpuModel, demand: Demand) -> tuple[tuple[InstanceShape, ..
 
 
 def conflict(layout: Sequence[InstanceShape]) -> str | None:
-    """Say why these shapes cannot stand together, if they cannot."""
+    """Return why these instances do not fit on one GPU, or None."""
     placements = [shape.placement for shape in layout]
     for first, second in combinations(placements, 2):
         if set(first.slices) & set(second.slices):

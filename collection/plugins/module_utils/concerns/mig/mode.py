@@ -29,7 +29,7 @@ class ModeStep(GpuStep):
     enabled: bool = False
     # Whether a change that stays pending may wait for a reboot.
     may_reboot: bool = False
-    # The reboot comes after the last one, so that it serves every GPU.
+    # The reboot comes after the last mode step, so that one reboot serves every GPU.
     is_last: bool = False
 
     def outcome(self, gpu: Gpu) -> Gpu:
@@ -42,15 +42,29 @@ def plan(gpu: Gpu, enabled: bool, policy: Policy, *, display_module: bool, node_
     if gpu.mig_enabled == gpu.mig_pending == enabled:
         return []
     if gpu.mig_enabled == enabled:
-        summary = f"cancel the pending switch of MIG to {word(not enabled)}"
+        summary = f"cancel the pending switch of MIG to {on_off(not enabled)}"
         return [ModeStep("set_mode", str(gpu), summary, uuid=gpu.uuid, enabled=enabled)]
+    step = _switch_step(gpu, enabled, policy)
+    if gpu.resets_for_mode and display_module:
+        return [_with_reboot(step, DISPLAY_BLOCKS, policy, node_work)]
+    is_stuck = gpu.resets_for_mode and gpu.mig_pending == enabled
+    may_only_reset = OptIn.GPU_RESET in policy.allow and OptIn.REBOOT not in policy.allow
+    if is_stuck and gpu.passthrough and not may_only_reset:
+        return [_with_reboot(step, f"the change is pending and {GUEST_CANNOT_RESET}", policy, node_work)]
+    if is_stuck and OptIn.GPU_RESET in policy.allow:
+        summary = f"{step.summary}, resetting this GPU if the change stays pending"
+        return [replace(step, action="reset_gpu", summary=summary, needs=(*step.needs, OptIn.GPU_RESET))]
+    return [step]
+
+
+def _switch_step(gpu: Gpu, enabled: bool, policy: Policy) -> ModeStep:
     occupants = tuple(map(str, gpu.processes))
-    # Under a scheduler, a switch that could end in a reboot is made on a drained node or does not reboot.
+    # Under a scheduler, a switch may end in a reboot only if the node is drained first.
     drains = bool(policy.scheduler) and gpu.resets_for_mode and policy.allow >= {OptIn.REBOOT, OptIn.DRAIN}
-    step = ModeStep(
+    return ModeStep(
         "set_mode",
         str(gpu),
-        f"switch MIG {word(enabled)}",
+        f"switch MIG {on_off(enabled)}",
         Disruption.GPU_RESET if gpu.resets_for_mode else Disruption.NONE,
         needs=(OptIn.DRAIN,) if occupants or drains else (),
         occupants=occupants,
@@ -59,30 +73,23 @@ def plan(gpu: Gpu, enabled: bool, policy: Policy, *, display_module: bool, node_
         enabled=enabled,
         may_reboot=OptIn.REBOOT in policy.allow and (drains or not policy.scheduler),
     )
-    blocked = gpu.resets_for_mode and display_module
-    stuck = gpu.resets_for_mode and gpu.mig_pending == enabled
-    may_only_reset = OptIn.GPU_RESET in policy.allow and OptIn.REBOOT not in policy.allow
-    if blocked or (stuck and gpu.passthrough and not may_only_reset):
-        return [
-            replace(
-                step,
-                action="reboot",
-                summary=f"{step.summary} with a reboot",
-                disruption=Disruption.REBOOT,
-                needs=(OptIn.REBOOT, OptIn.DRAIN) if node_work or policy.scheduler else (OptIn.REBOOT,),
-                reason=DISPLAY_BLOCKS if blocked else f"the change is pending and {GUEST_CANNOT_RESET}",
-                occupants=tuple(node_work),
-                may_reboot=True,
-            )
-        ]
-    if stuck and OptIn.GPU_RESET in policy.allow:
-        summary = f"{step.summary}, resetting this GPU if the change stays pending"
-        return [replace(step, action="reset_gpu", summary=summary, needs=(*step.needs, OptIn.GPU_RESET))]
-    return [step]
+
+
+def _with_reboot(step: ModeStep, reason: str, policy: Policy, node_work: Sequence[str]) -> ModeStep:
+    return replace(
+        step,
+        action="reboot",
+        summary=f"{step.summary} with a reboot",
+        disruption=Disruption.REBOOT,
+        needs=(OptIn.REBOOT, OptIn.DRAIN) if node_work or policy.scheduler else (OptIn.REBOOT,),
+        reason=reason,
+        occupants=tuple(node_work),
+        may_reboot=True,
+    )
 
 
 class Switch:
-    """Takes one run's mode steps, and remembers how they went."""
+    """Switches GPUs' MIG modes, and remembers which GPUs it has reset."""
 
     def __init__(self, writer: Writer, policy: Policy) -> None:
         self._writer = writer
@@ -105,7 +112,7 @@ class Switch:
         return None if gpu.mig_enabled == gpu.mig_pending == enabled else self._pending(gpu, enabled, notes)
 
     def _reset(self, gpu: Gpu) -> str:
-        """Return how it went, for the case that the mode is still pending."""
+        """Return a note for the error message, in case the mode stays pending."""
         try:
             with self._writer.closed():
                 self._writer.host.run(["nvidia-smi", "--gpu-reset", "-i", str(gpu.index)], timeout=RESET_TIMEOUT)
@@ -120,7 +127,7 @@ class Switch:
             *notes,
             *([DISPLAY_BLOCKS] if holders.display_module_loaded(host) else []),
             *([GUEST_CANNOT_RESET] if gpu.passthrough else []),
-            holders.account(host, gpu),
+            holders.describe(host, gpu),
         ]
         missing = [opt_in.value for opt_in in (OptIn.GPU_RESET, OptIn.REBOOT) if opt_in not in self._policy.allow]
         escalate = (
@@ -129,11 +136,11 @@ class Switch:
             else f"drain the node, run `nvidia-smi -i {gpu.index} -mig {int(enabled)}` and reboot"
         )
         return ModePending(
-            f"the switch of MIG to {word(enabled)} stays pending: {'; '.join(notes)}",
+            f"the switch of MIG to {on_off(enabled)} stays pending: {'; '.join(notes)}",
             where=str(gpu),
             remedy=f"Stop what holds the GPU or list it in `pause_services`, or {escalate}.",
         )
 
 
-def word(enabled: bool) -> str:
+def on_off(enabled: bool) -> str:
     return "on" if enabled else "off"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...core.converge import Resource
@@ -11,9 +11,9 @@ from ...core.errors import Refused
 from ...core.host import Host
 from ...core.steps import OptIn, Step
 from ...hardware.gpu import records
-from ...hardware.gpu.model import Gpu, Snapshot
+from ...hardware.gpu.model import Gpu, GpuSnapshot
 from ...hardware.gpu.records import GpuRecord, StoredLayout
-from .changes import GpuStep, foresee
+from .changes import GpuStep, after_steps
 from .goals import Goal
 
 
@@ -23,7 +23,7 @@ class ClaimStep(GpuStep):
 
 
 def claim(gpu: Gpu, record: GpuRecord | None, owner: str) -> list[ClaimStep]:
-    """This comes before any change, so that what was found is known even after a kill."""
+    """A claim comes before any change, so that the original layout is on record even if the run is killed."""
     if record is None:
         fresh = GpuRecord(owner, StoredLayout.of(gpu))
         return [ClaimStep("claim", str(gpu), f"record it as owned by {owner}", uuid=gpu.uuid, record=fresh)]
@@ -49,8 +49,8 @@ def claim(gpu: Gpu, record: GpuRecord | None, owner: str) -> list[ClaimStep]:
 
 
 @dataclass(frozen=True)
-class Remembered:
-    snapshot: Snapshot
+class Observed:
+    snapshot: GpuSnapshot
     records: Mapping[str, GpuRecord]
 
 
@@ -60,73 +60,64 @@ class RecordStep(Step):
     boot: StoredLayout | None = None
 
 
-class BootLayouts(Resource[Remembered, RecordStep]):
-    """Follows the GPUs' resource, so that only a verified layout is recorded and only a restored GPU released."""
+@dataclass
+class BootLayouts(Resource[Observed, RecordStep]):
+    """Comes after Geometry, so that only a verified layout is recorded and only a restored GPU is released."""
 
+    host: Host
+    owner: str
+    # Returns Geometry's last reading, which saves starting NVML again.
+    latest: Callable[[], GpuSnapshot]
+    goals: Mapping[str, Goal]
+    released: Collection[str]
+    persist: bool = True
+    _written: set[str] = field(default_factory=set, init=False)
     name = "boot layout"
 
-    def __init__(
-        self,
-        host: Host,
-        owner: str,
-        latest: Callable[[], Snapshot],
-        goals: Mapping[str, Goal],
-        released: Collection[str],
-        *,
-        persist: bool = True,
-    ) -> None:
-        self._host = host
-        self._owner = owner
-        self._latest = latest
-        self._goals = goals
-        self._released = released
-        self._persist = persist
-        self._written: set[str] = set()
+    def observe(self) -> Observed:
+        return Observed(self.latest(), records.load(self.host))
 
-    def observe(self) -> Remembered:
-        return Remembered(self._latest(), records.load(self._host))
-
-    def plan(self, observed: Remembered, upstream: Sequence[Step]) -> Sequence[RecordStep]:
-        gpus = {gpu.uuid: gpu for gpu in foresee(observed.snapshot.gpus, upstream)}
+    def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[RecordStep]:
+        gpus = {gpu.uuid: gpu for gpu in after_steps(observed.snapshot.gpus, upstream)}
         steps = []
-        for uuid, goal in self._goals.items():
+        for uuid, goal in self.goals.items():
             boot = StoredLayout(True, None) if goal.is_mode_only else StoredLayout.of(gpus[uuid])
             recorded = observed.records[uuid].boot if uuid in observed.records else None
-            if recorded and not self._persist:
+            if recorded and not self.persist:
                 steps.append(RecordStep("forget_layout", str(gpus[uuid]), "forget its layout for boot", uuid=uuid))
-            elif self._persist and recorded != boot:
+            elif self.persist and recorded != boot:
                 summary = "record its layout for the next boot"
                 steps.append(RecordStep("record_layout", str(gpus[uuid]), summary, uuid=uuid, boot=boot))
-        for uuid in (uuid for uuid, record in observed.records.items() if record.owner == self._owner):
-            # A card that merely does not answer may be any of those that are missing.
+        for uuid in (uuid for uuid, record in observed.records.items() if record.owner == self.owner):
+            # While a card does not answer, its UUID is unknown, so no missing GPU counts as gone.
             is_gone = uuid not in gpus and not observed.snapshot.lost
-            if is_gone and (self._goals or uuid in self._released):
+            if is_gone and (self.goals or uuid in self.released):
                 steps.append(RecordStep("release", uuid, "forget it, as it has left the node", uuid=uuid))
-            elif uuid in gpus and uuid in self._released:
-                steps.append(RecordStep("release", str(gpus[uuid]), f"release it from {self._owner}", uuid=uuid))
+            elif uuid in gpus and uuid in self.released:
+                steps.append(RecordStep("release", str(gpus[uuid]), f"release it from {self.owner}", uuid=uuid))
         return steps
 
     def apply(self, step: RecordStep) -> None:
         self._written.add(step.uuid)
-        record = records.load(self._host)[step.uuid]
-        records.update(self._host, {step.uuid: None if step.action == "release" else replace(record, boot=step.boot)})
+        record = records.load(self.host)[step.uuid]
+        records.update(self.host, {step.uuid: None if step.action == "release" else replace(record, boot=step.boot)})
 
-    def restore(self, observed: Remembered) -> None:
-        # Whose a GPU is has been settled by then, according to whether its layout could be restored.
-        now = records.load(self._host)
+    def restore(self, observed: Observed) -> None:
+        # Only the boot layouts: Geometry has already restored the owner of each GPU that it could restore.
+        now = records.load(self.host)
         for uuid in self._written:
             before = observed.records.get(uuid)
             restored = replace(now[uuid], boot=before.boot if before else None) if uuid in now else before
-            records.update(self._host, {uuid: restored})
+            records.update(self.host, {uuid: restored})
 
-    def view(self, observed: Remembered, steps: Sequence[RecordStep]) -> Any:
+    def view(self, observed: Observed, steps: Sequence[RecordStep]) -> Any:
         layouts = {uuid: record.boot for uuid, record in observed.records.items()}
         layouts.update((step.uuid, step.boot) for step in steps)
         gpus = {gpu.uuid: gpu for gpu in observed.snapshot.gpus}
-        return {str(gpus.get(uuid, uuid)): _shown(boot, gpus.get(uuid)) for uuid, boot in layouts.items() if boot}
+        return {str(gpus.get(uuid, uuid)): _describe(boot, gpus.get(uuid)) for uuid, boot in layouts.items() if boot}
 
 
-def _shown(boot: StoredLayout, gpu: Gpu | None) -> str:
+def _describe(boot: StoredLayout, gpu: Gpu | None) -> str:
     names = {profile.enum: profile.name for profile in gpu.model.profiles} if gpu else {}
     instances = [f"{names.get(enum, f'profile {enum}')}@{start}" for enum, start, _ in boot.instances or ()]
     return " ".join(instances) or ("MIG on" if boot.enabled else "MIG off")

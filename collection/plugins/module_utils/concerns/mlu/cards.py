@@ -14,7 +14,7 @@ from . import cnmon, facts
 from .model import SMLU_MODES, Card, Version, family_of, version_text
 
 MINIMUM_DRIVER = (5, 10, 27)
-NEWEST_UNFIT_TOOLKIT = (2, 5, 3)
+NEWEST_UNSUPPORTED_TOOLKIT = (2, 5, 3)
 DOCUMENTED_FAMILY = "MLU370"
 EARLIER_FAMILIES = ("MLU1", "MLU2")
 
@@ -48,13 +48,13 @@ class Cards(Resource[Observed, CardStep]):
     name = "mlu_cards"
 
     def observe(self) -> Observed:
-        inventory = cnmon.read(self.host)
+        report = cnmon.read(self.host)
         on_bus = tuple(facts.pci_addresses(self.host))
         toolkit = facts.toolkit_version(self.host)
-        return Observed(inventory.driver, toolkit, inventory.cards, on_bus, facts.RECORD.load(self.host))
+        return Observed(report.driver, toolkit, report.cards, on_bus, facts.RECORD.load(self.host))
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> list[CardStep]:
-        self._require_fit(observed)
+        self._require_supported(observed)
         found = observed.record.get("found", {})
         if self.mode is None:
             differing = [card for card in observed.cards if card.smlu != found.get(card.identity, card.smlu)]
@@ -92,9 +92,9 @@ class Cards(Resource[Observed, CardStep]):
         return {**summary, "mode": self.mode, "pool": self.pool, "driver_version": version_text(observed.driver)}
 
     def warnings(self, observed: Observed) -> list[str]:
-        return list(self._doubts(observed)) if self.mode else []
+        return list(self._warnings(observed)) if self.mode else []
 
-    def _doubts(self, observed: Observed) -> Iterator[str]:
+    def _warnings(self, observed: Observed) -> Iterator[str]:
         cards = observed.cards
         if len(observed.on_bus) > len(cards):
             yield f"The PCI bus has {len(observed.on_bus)} MLUs, but cnmon shows {len(cards)}. See `dmesg`."
@@ -109,7 +109,7 @@ class Cards(Resource[Observed, CardStep]):
         if len({card.memory_mib for card in cards}) > 1:
             yield "The cards differ in memory, and HAMi takes each of a node's cards to have the average."
 
-    def _require_fit(self, observed: Observed) -> None:
+    def _require_supported(self, observed: Observed) -> None:
         if self.mode is None:
             return
         if not observed.cards:
@@ -123,8 +123,8 @@ class Cards(Resource[Observed, CardStep]):
         if observed.driver < MINIMUM_DRIVER:
             cause = f"{self.mode} needs driver {version_text(MINIMUM_DRIVER)}, not {version_text(observed.driver)}"
             raise Unsupported(cause, remedy="Upgrade the driver.")
-        if observed.toolkit and observed.toolkit <= NEWEST_UNFIT_TOOLKIT:
-            newest, present = version_text(NEWEST_UNFIT_TOOLKIT), version_text(observed.toolkit)
+        if observed.toolkit and observed.toolkit <= NEWEST_UNSUPPORTED_TOOLKIT:
+            newest, present = version_text(NEWEST_UNSUPPORTED_TOOLKIT), version_text(observed.toolkit)
             cause = f"{self.mode} needs a cntoolkit above {newest}, not {present}"
             raise Unsupported(cause, where=facts.TOOLKIT_FILE, remedy="Upgrade cntoolkit.")
         for card in observed.cards:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ...core.errors import FarfleetError, Unsupported
 from ...core.host import Host
-from .model import Card, Inventory, find_version
+from .model import Card, CnmonReport, find_version
 
 # Only FULL has been seen from a real card. Other text is an error, never a guess.
 CARD_MODES = {"full": "full", "smlu": "smlu", "dsmlu": "smlu", "mim": "mim"}
@@ -15,7 +15,7 @@ CARD_MODES = {"full": "full", "smlu": "smlu", "dsmlu": "smlu", "mim": "mim"}
 Row = Sequence[str]
 
 
-def read(host: Host) -> Inventory:
+def read(host: Host) -> CnmonReport:
     if not host.has_program("cnmon"):
         raise Unsupported(
             "`cnmon` is not on PATH",
@@ -28,7 +28,7 @@ def set_smlu(host: Host, card: Card, enabled: bool) -> None:
     host.run(["cnmon", "set", "-c", str(card.index), "-smlu", "on" if enabled else "off"])
 
 
-def parse(output: str) -> Inventory:
+def parse(output: str) -> CnmonReport:
     table, has_processes, process_table = output.partition("Processes:")
     rows = [row for row in _rows(table) if len(row) > 1]
     banner = re.search(r"Driver +v(\S+)", table) or re.search(r"\| *On +v(\S+)", table)
@@ -39,7 +39,7 @@ def parse(output: str) -> Inventory:
         raise _not_understood("the table is cut short", " | ".join(rows[-1]))
     processes = _processes(process_table)
     cards = tuple(_card(rows[:2], rows[start : start + 2], processes) for start in range(2, len(rows), 2))
-    return Inventory(driver, cards)
+    return CnmonReport(driver, cards)
 
 
 def _rows(text: str) -> list[Row]:

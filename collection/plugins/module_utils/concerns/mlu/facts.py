@@ -1,4 +1,4 @@
-"""What a node has of Cambricon's: cards, driver and toolkit."""
+"""A node's Cambricon cards, driver and toolkit."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ VENDOR = "0xcabc"
 ACCELERATOR_CLASS = "0x12"
 TOOLKIT_FILE = "/usr/local/neuware/version.txt"
 
-# mode and pool as declared, and under `found` whether each card had sMLU on before farfleet changed it.
+# Holds the declared `mode` and `pool`, and under `found` whether each card had sMLU on before farfleet changed it.
 RECORD = StateFile("mlu")
 
 
@@ -28,17 +28,17 @@ def describe(host: Host) -> dict[str, Any]:
     if not (addresses or host.has_program("cnmon")):
         return facts
     try:
-        inventory, record = cnmon.read(host), RECORD.load(host)
+        report, record = cnmon.read(host), RECORD.load(host)
     except FarfleetError as error:
         return {**facts, "error": str(error)}
     toolkit = toolkit_version(host)
-    agreed = all(card.smlu == (record.get("mode") in SMLU_MODES) for card in inventory.cards)
+    agreed = all(card.smlu == (record.get("mode") in SMLU_MODES) for card in report.cards)
     return {
         **facts,
-        **summary(inventory.cards),
+        **summary(report.cards),
         "mode": record.get("mode") if agreed else None,
         "pool": record.get("pool"),
-        "driver_version": version_text(inventory.driver),
+        "driver_version": version_text(report.driver),
         "cntoolkit_version": version_text(toolkit) if toolkit else None,
     }
 

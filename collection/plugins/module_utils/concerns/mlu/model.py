@@ -53,6 +53,6 @@ class Card:
 
 
 @dataclass(frozen=True)
-class Inventory:
+class CnmonReport:
     driver: Version
     cards: tuple[Card, ...]

@@ -14,7 +14,7 @@ from ...core.errors import FarfleetError
 from ...core.host import Host
 from .settings import CHECKOUT, HOME, LAST_PULL, SETTINGS, SIGNERS
 
-# The inventory says how a controller reaches this host. The service is on it, and is root.
+# Override how the inventory reaches this host: the service already runs on it, as root.
 LOCAL_VARIABLES = {"ansible_connection": "local", "ansible_become": False}
 LISTING_TIMEOUT = 120.0
 SEE_JOURNAL = "`journalctl -u farfleet-pull` on the node has the details"
@@ -28,7 +28,7 @@ def main(arguments: Sequence[str]) -> int:
     host.path(HOME).mkdir(mode=0o700, exist_ok=True)
     with host.lock(0, f"{HOME}/lock"):
         record = {"commit": None, "applied": LAST_PULL.load(host).get("applied"), "time": int(time.time())}
-        # This stands if the service is killed, as when it times out.
+        # This record remains if the service is killed, as when it times out.
         LAST_PULL.save(host, {**record, "error": None, "finished": False})
         os.environ.update(_environment(host, settings))
         try:
@@ -58,7 +58,7 @@ def _environment(host: Host, settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _newest_commit(host: Host, settings: Mapping[str, Any]) -> str:
-    """Given a name, Git would check out the branch and then verify a tag of that name, if there were one."""
+    """Resolve the branch here: given its name, ansible-pull could verify a tag of that name instead."""
     reference = f"refs/heads/{settings['branch']}" if "branch" in settings else "HEAD"
     listing = host.query(["git", "ls-remote", "--", settings["repository"], reference], timeout=LISTING_TIMEOUT)
     for commit, _, name in (line.partition("\t") for line in listing.stdout.splitlines()):
@@ -69,12 +69,8 @@ def _newest_commit(host: Host, settings: Mapping[str, Any]) -> str:
 
 def _pull(host: Host, settings: Mapping[str, Any], commit: str) -> None:
     checkout = str(host.path(CHECKOUT))
-    command = [
-        settings["program"],
-        f"--url={settings['repository']}",
-        f"--checkout={commit}",
-        f"--directory={checkout}",
-    ]
+    command = [settings["program"], f"--url={settings['repository']}"]
+    command += [f"--checkout={commit}", f"--directory={checkout}"]
     command += ["--full", "--clean", "--diff", f"--limit={settings['host']}", "-e", json.dumps(LOCAL_VARIABLES)]
     command += ["--verify-commit"] if settings["require_signed"] else []
     command += [f"--inventory={settings['inventory']}"] if "inventory" in settings else []
@@ -82,12 +78,10 @@ def _pull(host: Host, settings: Mapping[str, Any], commit: str) -> None:
         command.append(f"--vault-password-file={host.path(settings['vault_password_file'])}")
     try:
         # Not in the checkout, whose ansible.cfg may be that of a commit that was rejected.
-        failed = subprocess.run(
-            [*command, settings["playbook"]], cwd=host.path(HOME), stdin=subprocess.DEVNULL
-        ).returncode
+        done = subprocess.run([*command, settings["playbook"]], cwd=host.path(HOME), stdin=subprocess.DEVNULL)
     except OSError as error:
         raise FarfleetError(f"{settings['program']} cannot be run: {error.strerror}") from error
-    if not failed:
+    if done.returncode == 0:
         return
 
     def git(*words: str) -> bool:

@@ -1,4 +1,4 @@
-"""What a node pulls, and how its last pull went. Users' text is kept here, and never in a unit file."""
+"""What a node pulls, and how its last pull went. Options are stored here, so that none is written into a unit file."""
 
 from __future__ import annotations
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from ...core.converge import AnyResource
 from ...core.host import Host
 from ...core.request import Request
 from ...core.store import STATE_DIR
-from ...hardware.gpu import description, foresight, names, nvml, records
+from ...hardware.gpu import description, names, nvml, records
 from ...hardware.gpu.model import WHOLE, Gpu, InstanceShape
 from ...hardware.gpu.selection import select
 from ..mig import goals
 from ..mig.concern import layout_resources, release_resources
+from ..mig.geometry import GeometrySettings
 from . import stored_shares
 from .plans.plan import GpuPlan
 from .plans.share import Share
@@ -21,12 +24,12 @@ from .stored_shares import StoredShare
 
 def resources(request: Request, host: Host) -> Sequence[AnyResource]:
     options, policy = request.options, request.policy
-    pause_services = options.get("pause_services", ())
+    settings = GeometrySettings(pause_services=options.get("pause_services", ()))
     if previewed := request.previewed("mig").get("gpus", ()):
-        host = foresight.after_mig(host, nvml.observe(host), records.owners(host), previewed)
+        host = _after_mig(host, previewed)
     if "release" in options:
         workload = options["release"]
-        released = release_resources(host, policy, records.workload_owner(workload), pause_services=pause_services)
+        released = release_resources(host, policy, records.workload_owner(workload), settings)
         return [*_forgetting(host, workload), *released, StoredShare(host, workload, None)]
     share = (
         Share.from_json(options["share"]) if options.get("share") else next(reversed(stored_shares.load(host)), None)
@@ -43,16 +46,27 @@ def resources(request: Request, host: Host) -> Sequence[AnyResource]:
 
         layouts, batch = hand_over(options, host, share, gpus)
         before, after = [], [batch]
-    converging = layout_resources(
-        host,
-        policy,
-        records.workload_owner(share.workload),
-        layouts,
-        mig_strategy=options.get("mig_strategy"),
-        beside=[description.parse(gpu) for gpu in previewed],
-        pause_services=pause_services,
-    )
+    previewed_gpus = [description.parse(gpu) for gpu in previewed]
+    settings = replace(settings, mig_strategy=options.get("mig_strategy"), previewed_gpus=previewed_gpus)
+    converging = layout_resources(host, policy, records.workload_owner(share.workload), layouts, settings)
     return [*before, *converging, StoredShare(host, share.workload, share), *after]
+
+
+def _after_mig(host: Host, previewed: Sequence[Mapping[str, Any]]) -> Host:
+    """Return the node for a preview, with each GPU that `mig` would take over or release as `mig` would leave it."""
+    snapshot, stored = nvml.observe(host), dict(records.load(host))
+    gpus = {gpu.uuid: gpu for gpu in snapshot.gpus}
+    for described in previewed:
+        left, owner = description.parse(described), described["owner"]
+        if left.uuid not in stored or stored[left.uuid].owner == owner:
+            continue
+        gpus[left.uuid] = replace(
+            gpus[left.uuid], mig_enabled=left.mig_enabled, mig_pending=left.mig_pending, instances=left.instances
+        )
+        record = stored.pop(left.uuid)
+        if owner:
+            stored[left.uuid] = replace(record, owner=owner)
+    return host.assuming({nvml.read_gpus: replace(snapshot, gpus=tuple(gpus.values())), records.read_records: stored})
 
 
 def _forgetting(host: Host, workload: str) -> list[AnyResource]:
@@ -70,12 +84,12 @@ def _goal(gpu: Gpu, planned: GpuPlan) -> goals.Goal:
         return goals.Goal(enabled=gpu.mig_enabled)
     if layout[0].profile == WHOLE:
         return goals.MODE_OFF
-    standing = {instance.placement.identity: instance.shape for instance in gpu.instances}
+    present = {instance.placement.identity: instance.shape for instance in gpu.instances}
     shapes = []
     for instance in layout:
         placement, _ = names.parse_placement(gpu.model, str(instance))
-        inherited = standing.get(placement.identity) if instance.create_at is None and not instance.tasks else None
-        # An instance that the plan merely leaves standing keeps its compute instances, split or not.
+        inherited = present.get(placement.identity) if instance.create_at is None and not instance.tasks else None
+        # An instance that the plan only leaves in place keeps its compute instances, split or not.
         shapes.append(inherited if inherited and inherited.sizes else InstanceShape.whole(placement))
     return goals.of_shapes(gpu.model, shapes)
 

@@ -1,4 +1,4 @@
-"""The CDI specification: it fixes devices and driver files, so it goes stale when either changes."""
+"""The CDI specification: it lists devices and driver files, so it goes stale when either changes."""
 
 from __future__ import annotations
 
@@ -30,13 +30,13 @@ class Driver:
     devices: frozenset[str]
     # UUIDs and indices of the GPUs with MIG on. Toolkits before 1.18 list these too.
     parents: frozenset[str] = frozenset()
-    # While a batch holds GPUs, their devices. These come and go, and its runner lists one before a container needs it.
-    passing: frozenset[str] | None = None
+    # The devices on GPUs that a batch holds; None without a batch. Its runner lists each before a container needs it.
+    transient: frozenset[str] | None = None
 
 
 @dataclass(frozen=True)
 class Specification:
-    """What is audited of a specification. Nodes have no YAML library, and these few scalars need none."""
+    """A specification's text. Nodes have no YAML library, so its few checked values are found by pattern."""
 
     text: str
 
@@ -68,9 +68,9 @@ class Specification:
                 faults.append(wording.format(min(names) + (f" and {len(names) - 1} more" if len(names) > 1 else "")))
         return tuple(faults)
 
-    def lasting_faults(self, driver: Driver, host: Host) -> tuple[str, ...]:
-        """Leave out what a running batch brings about."""
-        listed = replace(driver, devices=driver.devices - (driver.passing or frozenset()) | self.devices)
+    def faults_during_batch(self, driver: Driver, host: Host) -> tuple[str, ...]:
+        """Leave out the faults that a running batch causes by making and destroying devices."""
+        listed = replace(driver, devices=driver.devices - (driver.transient or frozenset()) | self.devices)
         return tuple(fault for fault in self.faults(listed, host) if "/nvidia-caps/" not in fault)
 
 
@@ -84,14 +84,13 @@ class Observed:
     has_toolkit: bool = False
 
 
+@dataclass
 class CdiSpecification(Resource[Observed, Step]):
+    host: Host
+    wanted: bool = True
+    # Set in another concern's run. A missing toolkit must not stop that run, which may be about to install it.
+    follows: bool = False
     name = "cdi"
-
-    def __init__(self, host: Host, *, wanted: bool = True, follows: bool = False) -> None:
-        """One that `follows` another concern must not stop a run that may be about to bring the toolkit back."""
-        self.host = host
-        self.wanted = wanted
-        self.follows = follows
 
     def observe(self) -> Observed:
         record, text = RECORD.load(self.host), self.host.read(SPECIFICATION)
@@ -101,9 +100,9 @@ class CdiSpecification(Resource[Observed, Step]):
             return Observed(record, specification)
         missing = ("it is missing",) if driver.devices else ()
         faults = specification.faults(driver, self.host) if specification else missing
-        if driver.passing is not None:
-            settled = driver.devices - driver.passing
-            faults = specification.lasting_faults(driver, self.host) if specification else missing * bool(settled)
+        if driver.transient is not None:
+            settled = driver.devices - driver.transient
+            faults = specification.faults_during_batch(driver, self.host) if specification else missing * bool(settled)
         return Observed(record, specification, driver, faults, self.host.has_program(ctk.PROGRAM))
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[Step]:
@@ -143,10 +142,7 @@ class CdiSpecification(Resource[Observed, Step]):
     def restore(self, observed: Observed) -> None:
         if RECORD.load(self.host) != observed.record:
             RECORD.save(self.host, observed.record)
-        if observed.specification is None:
-            self.host.remove(SPECIFICATION)
-        elif self.host.read(SPECIFICATION) != observed.specification.text:
-            self.host.write(SPECIFICATION, observed.specification.text)
+        self.host.put(SPECIFICATION, observed.specification.text if observed.specification else None)
         # Instances that were remade have new UUIDs.
         if observed.driver and observed.record and read_driver(self.host) != observed.driver:
             self._generate()
@@ -205,5 +201,5 @@ def read_driver(host: Host) -> Driver | None:
     parents = frozenset(name for gpu in snapshot.gpus if gpu.mig_enabled for name in (gpu.uuid, str(gpu.index)))
     stored = records.load(host)
     held = [gpu for gpu in snapshot.gpus if gpu.uuid in stored and stored[gpu.uuid].held]
-    passing = frozenset(device.uuid for gpu in held for device in gpu.devices if device.uuid) if held else None
-    return Driver(snapshot.driver_version, frozenset(each.uuid for each in devices if each.uuid), parents, passing)
+    transient = frozenset(device.uuid for gpu in held for device in gpu.devices if device.uuid) if held else None
+    return Driver(snapshot.driver_version, frozenset(each.uuid for each in devices if each.uuid), parents, transient)

@@ -10,7 +10,7 @@ from . import cdi, ctk, ledger, toolkit
 from .configuration import EngineConfiguration
 from .containerd import Containerd
 from .crio import Crio
-from .declaration import Declaration
+from .declaration import DeclaredRuntime
 from .docker import Docker
 from .engine import Engine
 
@@ -18,18 +18,18 @@ ENGINES: dict[str, type[Engine]] = {"docker": Docker, "containerd": Containerd, 
 
 
 def resources(request: Request, host: Host) -> list[AnyResource]:
-    declaration = Declaration.parse(request.options)
-    if not declaration.present:
-        return _removal(declaration, host)
-    if not (declaration.toolkit or host.has_program(ctk.PROGRAM)):
+    declared = DeclaredRuntime.parse(request.options)
+    if not declared.present:
+        return _removal(declared, host)
+    if not (declared.toolkit or host.has_program(ctk.PROGRAM)):
         raise ctk.missing()
-    wanted: list[AnyResource] = [toolkit.PinnedToolkit(host, declaration.toolkit)] if declaration.toolkit else []
+    wanted: list[AnyResource] = [toolkit.PinnedToolkit(host, declared.toolkit)] if declared.toolkit else []
     # Before the engine, so that a failure here costs no restart.
-    wanted.append(cdi.CdiSpecification(host, wanted=declaration.cdi))
-    if declaration.engine in ENGINES:
-        wanted.append(EngineConfiguration(host, ENGINES[declaration.engine], declaration))
-    if declaration.cdi or cdi.followers(host):
-        wanted.append(BootUnit(host, "runtime", needed=declaration.cdi))
+    wanted.append(cdi.CdiSpecification(host, wanted=declared.cdi))
+    if declared.engine in ENGINES:
+        wanted.append(EngineConfiguration(host, ENGINES[declared.engine], declared))
+    if declared.cdi or cdi.followers(host):
+        wanted.append(BootUnit(host, "runtime", needed=declared.cdi))
     return wanted
 
 
@@ -37,11 +37,11 @@ def boot_resources(host: Host) -> list[AnyResource]:
     return [cdi.CdiSpecification(host)] if cdi.followers(host) else []
 
 
-def _removal(declaration: Declaration, host: Host) -> list[AnyResource]:
+def _removal(declared: DeclaredRuntime, host: Host) -> list[AnyResource]:
     configured = {name for name in ENGINES if ledger.state_file(name).load(host)}
-    leaving = {declaration.engine} if declaration.engine else configured
+    leaving = {declared.engine} if declared.engine else configured
     removal: list[AnyResource] = [
-        EngineConfiguration(host, engine, declaration) for name, engine in ENGINES.items() if name in leaving
+        EngineConfiguration(host, engine, declared) for name, engine in ENGINES.items() if name in leaving
     ]
     # The toolkit and the specification serve every engine.
     if configured <= leaving:

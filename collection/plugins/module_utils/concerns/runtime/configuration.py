@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -11,11 +10,12 @@ from ...core.converge import Resource
 from ...core.errors import FarfleetError, NotConverged, Refused
 from ...core.host import Host
 from ...core.steps import Disruption, OptIn, Step
+from ...core.waiting import wait_for
 from ...system.systemd import Systemd
 from . import ctk
 from .config_file import ConfigFile, dotted
-from .declaration import Declaration
-from .engine import NVIDIA, Daemon, Engine, Settings
+from .declaration import DeclaredRuntime
+from .engine import NVIDIA, Daemon, Engine, EngineSettings
 from .ledger import Draft, Files, Ledger, Purpose, backup_path, changed_paths
 
 # A reload is a signal: the daemon acts on it a little later, or never.
@@ -29,8 +29,8 @@ class Observed:
     present: Draft
     wanted: Draft
     # What the engine makes of the wanted files.
-    settings: Settings
-    shortfalls: tuple[str, ...]
+    settings: EngineSettings
+    shortfalls: list[str]
     # None unless it is running.
     daemon: Daemon | None
     # Set while the toolkit is yet to be installed.
@@ -43,16 +43,16 @@ class Observed:
 
 @dataclass(frozen=True)
 class EngineStep(Step):
-    # The last step closes the ledger.
+    # The last step saves the final ledger.
     last: bool = False
 
 
 class EngineConfiguration(Resource[Observed, EngineStep]):
-    def __init__(self, host: Host, engine_type: type[Engine], declaration: Declaration) -> None:
+    def __init__(self, host: Host, engine_type: type[Engine], declared: DeclaredRuntime) -> None:
         self.name = engine_type.name
         self.host = host
         self.engine_type = engine_type
-        self.declaration = declaration
+        self.declared = declared
         self._latest: Observed
         # What this run has done, for restoring.
         self._replaced: dict[str, ConfigFile] = {}
@@ -60,18 +60,19 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
         self._restarted = False
 
     def observe(self) -> Observed:
-        engine = self.engine_type(self.host, self.engine_type.observe_service(self.host))
+        engine = self.engine_type.observe(self.host)
         ledger = Ledger.load(self.host, self.name)
-        read = {file.path: file for file in engine.sources()}
+        read = engine.sources()
         # A file that is no longer imported may still hold something to take back.
         unread = {claim.path: engine.read(claim.path) for claim in ledger.claims if claim.path not in read}
         present = Draft({**unread, **read}, ledger)
-        provisional = self.declaration.present and not self.host.has_program(ctk.PROGRAM)
-        if self.declaration.present:
-            engine.require_supported(read, self.declaration)
+        provisional = self.declared.present and not self.host.has_program(ctk.PROGRAM)
+        if self.declared.present:
+            engine.require_supported(read, self.declared)
         wanted, settings, shortfalls = self._draft(engine, present, list(read))
+        wanted = wanted.with_histories(present)
         daemon = engine.ask() if engine.service.running else None
-        self._latest = Observed(engine, present, wanted.following(present), settings, shortfalls, daemon, provisional)
+        self._latest = Observed(engine, present, wanted, settings, shortfalls, daemon, provisional)
         return self._latest
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[EngineStep]:
@@ -102,8 +103,9 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
         if self._replaced and self._restarted:
             self._restart(observed)
         elif self._replaced and self._reloaded:
-            sources = {file.path: file for file in engine.sources()}
+            sources = engine.sources()
             self._reload(observed, sources, engine.effective(sources))
+        # Ledgers compare equal whatever their `outdated_start`.
         if asdict(Ledger.load(self.host, self.name)) != asdict(ledger):
             ledger.save(self.host, self.name)
 
@@ -120,7 +122,7 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
         return shown
 
     def report(self, observed: Observed, steps: Sequence[EngineStep]) -> dict[str, Any]:
-        if not self.declaration.present:
+        if not self.declared.present:
             return {}
         return {
             "engine": self.name,
@@ -132,10 +134,10 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
 
     def warnings(self, observed: Observed) -> Sequence[str]:
         engine = observed.engine
-        if not self.declaration.present:
+        if not self.declared.present:
             kept = NVIDIA in observed.settings.runtimes
             return [f"{self.name} keeps its nvidia runtime, which farfleet did not add."] if kept else []
-        found = list(engine.warnings(observed.settings, observed.daemon, self.declaration))
+        found = list(engine.warnings(observed.settings, observed.daemon, self.declared))
         if not Systemd(self.host).present:
             found.append(
                 f"{self.name} is configured, but counts as not running, because systemd does not run this node."
@@ -148,31 +150,31 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
             found.append(f"{path} overrides {best}, so the NVIDIA settings are kept there.")
         return found
 
-    def _draft(self, engine: Engine, present: Draft, read: Sequence[str]) -> tuple[Draft, Settings, tuple[str, ...]]:
+    def _draft(self, engine: Engine, present: Draft, read: list[str]) -> tuple[Draft, EngineSettings, list[str]]:
         """Take back what is no longer declared, then find a file in which the rest takes effect."""
 
         def sources(draft: Draft) -> Files:
             return {path: draft.files[path] for path in read}
 
-        kept = present.keeping_only(_purposes(self.declaration), self.host)
+        kept = present.keeping_only(_purposes(self.declared), self.host)
         settings = engine.effective(sources(kept))
-        if not self.declaration.present:
+        if not self.declared.present:
             if kept.files != present.files and settings.default == NVIDIA and NVIDIA not in settings.runtimes:
                 raise Refused(
                     f"the site has made nvidia the default runtime, and {self.name} would not start without it",
                     where=engine.config_path,
                     remedy="Choose another default there, and run again.",
                 )
-            return kept, settings, ()
-        shortfalls = remaining = engine.shortfalls(settings, self.declaration)
+            return kept, settings, []
+        shortfalls = remaining = engine.shortfalls(settings, self.declared)
         if not shortfalls:
-            return kept, settings, ()
+            return kept, settings, []
         for target in engine.targets(sources(kept)):
-            draft = kept.claiming(engine.claims(sources(kept), target, settings, self.declaration))
+            draft = kept.claiming(engine.claims(sources(kept), target, settings, self.declared))
             outcome = engine.effective(sources(draft))
-            remaining = engine.shortfalls(outcome, self.declaration)
+            remaining = engine.shortfalls(outcome, self.declared)
             if not remaining:
-                return draft, outcome, tuple(shortfalls)
+                return draft, outcome, shortfalls
         later = read[read.index(engine.targets(sources(kept))[0]) + 1 :]
         raise NotConverged(
             f"the settings would have no effect here: even with them, {' and '.join(remaining)}",
@@ -186,14 +188,14 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
         """Return the step that brings the daemon in line with the wanted files, if it needs one."""
         service, daemon, ledger = observed.engine.service, observed.daemon, observed.present.ledger
         if daemon is None:
-            # A killed run may have taken it down.
+            # A run that was killed during a restart may have left the service failed.
             restart = service.state == "failed" and ledger.outdated_start is not None
         elif daemon.settings is None:
             restart = bool(observed.changed_paths) or ledger.outdated_start == service.start
         else:
-            # Docker reloads the switch, but sets CDI up only when it starts.
-            restart = self.declaration.cdi and daemon.settings.cdi is False
-            ours = self.declaration.present or ledger.claims or ledger.outdated_start is not None
+            # Docker sets CDI up only when it starts, so a reload is not enough.
+            restart = self.declared.cdi and daemon.settings.cdi is False
+            ours = self.declared.present or ledger.claims or ledger.outdated_start is not None
             if not restart and ours and daemon.settings.nvidia_part != observed.settings.nvidia_part:
                 return EngineStep("reload", observed.engine.unit(), f"reload {self.name}", Disruption.SERVICE_RELOAD)
         if not restart:
@@ -234,10 +236,7 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
             if on_disk.text is not None:
                 self.host.write(backup_path(on_disk), on_disk.text, mode=0o600)
             self._replaced.setdefault(path, on_disk)
-            if file.text is None:
-                self.host.remove(path)
-            else:
-                self.host.write(path, file.text)
+            self.host.put(path, file.text)
 
     def _restart(self, observed: Observed) -> None:
         engine, self._restarted = observed.engine, True
@@ -245,7 +244,7 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
         self.host.run(["systemctl", "reset-failed", "--", engine.unit()], check=False)
         Systemd(self.host).restart(engine.unit())
         known = observed.daemon.failures if observed.daemon else ()
-        running = engine.observe_service(self.host).running
+        running = engine.observe(self.host).service.running
         failures = [part for part in engine.ask().failures if part not in known] if running else ["the service"]
         if failures:
             raise FarfleetError(
@@ -254,35 +253,30 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
                 remedy=f"See `journalctl -u {self.name}` on the node.",
             )
 
-    def _reload(self, observed: Observed, files: Files, settings: Settings) -> None:
+    def _reload(self, observed: Observed, files: Files, settings: EngineSettings) -> None:
         engine, self._reloaded = observed.engine, True
         running = engine.ask().settings
         padding = engine.reload_claims(files, running) if running else ()
-        padded, paths = (
-            Draft(files, Ledger.load(self.host, self.name)).claiming(padding),
-            {each.path for each in padding},
-        )
+        padded = Draft(files, Ledger.load(self.host, self.name)).claiming(padding)
+        paths = {claim.path for claim in padding}
         padded.ledger.save(self.host, self.name)
         self._write(engine, {path: padded.files[path] for path in paths})
         Systemd(self.host).reload(engine.unit())
-        deadline = time.monotonic() + RELOAD_TIMEOUT
-        while not ((running := engine.ask().settings) and running.nvidia_part == settings.nvidia_part):
-            if time.monotonic() >= deadline:
-                raise NotConverged(
-                    f"{self.name} was reloaded, but keeps running with its earlier settings",
-                    where=engine.unit(),
-                    remedy=f"It rejects something in {engine.config_path}: see `journalctl -u {self.name}`.",
-                )
-            time.sleep(RELOAD_POLL)
+        if wait_for(lambda: not engine.runs_with(settings), RELOAD_TIMEOUT, RELOAD_POLL):
+            raise NotConverged(
+                f"{self.name} was reloaded, but keeps running with its earlier settings",
+                where=engine.unit(),
+                remedy=f"It rejects something in {engine.config_path}: see `journalctl -u {self.name}`.",
+            )
         self._write(engine, {path: files[path] for path in paths})
 
 
-def _purposes(declaration: Declaration) -> set[Purpose]:
-    declared = {
-        Purpose.RUNTIME: declaration.present,
-        Purpose.GROUNDWORK: declaration.present,
-        Purpose.DEFAULT: declaration.default is True,
-        Purpose.NOT_DEFAULT: declaration.default is False,
-        Purpose.CDI: declaration.cdi,
+def _purposes(declared: DeclaredRuntime) -> set[Purpose]:
+    purposes = {
+        Purpose.RUNTIME: declared.present,
+        Purpose.GROUNDWORK: declared.present,
+        Purpose.DEFAULT: declared.default is True,
+        Purpose.NOT_DEFAULT: declared.default is False,
+        Purpose.CDI: declared.cdi,
     }
-    return {purpose for purpose, wanted in declared.items() if wanted}
+    return {purpose for purpose, wanted in purposes.items() if wanted}

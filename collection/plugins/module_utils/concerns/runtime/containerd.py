@@ -1,4 +1,4 @@
-"""containerd: a TOML file and its imports, merged differently by each release, so its own program is asked."""
+"""containerd: a TOML file and its imports, which each release merges differently, so `config dump` is asked."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import Any
 
 from ...core.errors import InvalidInput, Unsupported
 from .config_file import ConfigFile, Key, TomlFile, merged
-from .declaration import Declaration
-from .engine import NVIDIA, Daemon, Engine, Layout, Settings
+from .declaration import DeclaredRuntime
+from .engine import NVIDIA, Daemon, Engine, EngineSettings, KeyPaths
 from .ledger import Claim, Files, Purpose
 
 # The plugin that holds the runtimes, by the file's version.
@@ -39,7 +39,7 @@ class Containerd(Engine):
     config_flag = "--config|-c"
     file_type = TomlFile
 
-    def sources(self) -> list[ConfigFile]:
+    def sources(self) -> Files:
         found = {self.config_path: self.read(self.config_path)}
         pending = list(found.values())
         while pending:
@@ -47,23 +47,23 @@ class Containerd(Engine):
                 if path not in found:
                     found[path] = self.read(path)
                     pending.append(found[path])
-        return list(found.values())
+        return found
 
     def targets(self, files: Files) -> Sequence[str]:
         """Before 2.1, the last file with a table for the plugin replaces all the earlier ones' settings for it."""
         return list(dict.fromkeys([self.config_path, *reversed(self._configuring_cri(files))]))
 
-    def layout(self, files: Files, target: str) -> Layout:
-        return _layout(self._version(files, target))
+    def key_paths(self, files: Files, target: str) -> KeyPaths:
+        return _key_paths(self._version(files, target))
 
-    def effective(self, files: Files) -> Settings:
+    def effective(self, files: Files) -> EngineSettings:
         dump = self._merged(files)
-        layout = _layout(dump.data.get("version", 1))
-        runtimes = {name: (*layout.runtimes, name) for name in dump.table(layout.runtimes)}
-        return Settings(
-            {name: str(dump.get((*key, *layout.program)) or "") for name, key in runtimes.items()},
-            dump.get(layout.default) or "runc",
-            dump.get(layout.cdi),
+        keys = _key_paths(dump.data.get("version", 1))
+        runtimes = {name: (*keys.runtimes, name) for name in dump.table(keys.runtimes)}
+        return EngineSettings(
+            {name: str(dump.get((*key, *keys.program)) or "") for name, key in runtimes.items()},
+            dump.get(keys.default) or "runc",
+            dump.get(keys.cdi),
             {name: "systemd" if dump.get((*key, *SYSTEMD_CGROUP)) else "cgroupfs" for name, key in runtimes.items()},
         )
 
@@ -80,12 +80,12 @@ class Containerd(Engine):
         return Daemon(None, containers, tuple(f"plugin {name}" for name in failed if "cri" in name.split(".")))
 
     def ctk_source(self, files: Files, target: str) -> ConfigFile:
-        """The runtime that nvidia-ctk clones may stand in any of the files. Imports would lead out of the copy."""
+        """Merge the files: the runtime that nvidia-ctk clones may be in any, and a copy must not import real files."""
         version = self._version(files, target)
         tables = [files[path].table(_plugin(self._version(files, path))) for path in (*files, target)]
         return TomlFile.holding(target, {"version": version, "plugins": {_plugin(version)[1]: merged(tables)}})
 
-    def require_supported(self, files: Files, declaration: Declaration) -> None:
+    def require_supported(self, files: Files, declared: DeclaredRuntime) -> None:
         for folder, distribution in DISTRIBUTIONS.items():
             generated = f"/var/lib/rancher/{folder}/agent/etc/containerd/config.toml"
             if self.host.path(generated).exists():
@@ -103,42 +103,42 @@ class Containerd(Engine):
                     where=file.path,
                     remedy="Take it off that list. If this containerd only serves Docker, declare `engine: docker`.",
                 )
-        if self._kubelet and declaration.cgroup_driver not in (None, self._kubelet[1]):
+        if self._kubelet and declared.cgroup_driver not in (None, self._kubelet[1]):
             raise InvalidInput(
                 f"kubelet uses the {self._kubelet[1]} cgroup driver, and pods crash under a runtime that differs",
                 where=self._kubelet[0],
                 remedy="Leave `cgroup_driver` out, or change kubelet first.",
             )
 
-    def shortfalls(self, settings: Settings, declaration: Declaration) -> list[str]:
-        found, driver = super().shortfalls(settings, declaration), self._cgroup_driver(settings, declaration)
+    def shortfalls(self, settings: EngineSettings, declared: DeclaredRuntime) -> list[str]:
+        found, driver = super().shortfalls(settings, declared), self._cgroup_driver(settings, declared)
         if driver and settings.cgroup_drivers.get(NVIDIA, driver) != driver:
             found.append(f"the nvidia runtime does not use the {driver} cgroup driver")
         return found
 
-    def claims(self, files: Files, target: str, settings: Settings, declaration: Declaration) -> Iterable[Claim]:
-        layout = self.layout(files, target)
+    def claims(self, files: Files, target: str, settings: EngineSettings, declared: DeclaredRuntime) -> Iterable[Claim]:
+        keys = self.key_paths(files, target)
         if not files[target].data:
             yield Claim(target, ("version",), NEW_FILE_VERSION, Purpose.GROUNDWORK)
-        # To containerd 1, naming any runtime takes away the built-in one.
-        if not files[target].table(layout.runtimes) and self._merged(files).data.get("version", 1) < 3:
-            yield Claim(target, (*layout.runtimes, "runc"), RUNC, Purpose.GROUNDWORK)
-        yield from super().claims(files, target, settings, declaration)
-        driver = self._cgroup_driver(settings, declaration)
+        # In containerd 1, naming any runtime removes the built-in runc.
+        if not files[target].table(keys.runtimes) and self._merged(files).data.get("version", 1) < 3:
+            yield Claim(target, (*keys.runtimes, "runc"), RUNC, Purpose.GROUNDWORK)
+        yield from super().claims(files, target, settings, declared)
+        driver = self._cgroup_driver(settings, declared)
         if driver and (not settings.has_nvidia or settings.cgroup_drivers[NVIDIA] != driver):
-            yield Claim(target, (*layout.runtimes, NVIDIA, *SYSTEMD_CGROUP), driver == "systemd", Purpose.RUNTIME)
+            yield Claim(target, (*keys.runtimes, NVIDIA, *SYSTEMD_CGROUP), driver == "systemd", Purpose.RUNTIME)
 
-    def warnings(self, settings: Settings, daemon: Daemon | None, declaration: Declaration) -> Iterable[str]:
+    def warnings(self, settings: EngineSettings, daemon: Daemon | None, declared: DeclaredRuntime) -> Iterable[str]:
         if any(dump.path != DUMP for dump in self._dumps.values()):
             yield f"`{DUMP}` is not available on the node, so the settings are worked out from the files alone."
-        if declaration.cdi and settings.cdi is None:
+        if declared.cdi and settings.cdi is None:
             yield "containerd takes CDI devices from version 1.7 on."
         if self._kubelet and settings.cgroup_drivers.get("runc", self._kubelet[1]) != self._kubelet[1]:
             yield f"kubelet uses the {self._kubelet[1]} cgroup driver and containerd's runc runtime does not."
 
-    def _cgroup_driver(self, settings: Settings, declaration: Declaration) -> str | None:
-        if declaration.cgroup_driver or self._kubelet:
-            return self._kubelet[1] if self._kubelet else declaration.cgroup_driver
+    def _cgroup_driver(self, settings: EngineSettings, declared: DeclaredRuntime) -> str | None:
+        if declared.cgroup_driver or self._kubelet:
+            return self._kubelet[1] if self._kubelet else declared.cgroup_driver
         return None if NVIDIA in settings.runtimes else settings.cgroup_drivers.get(settings.default)
 
     @cached_property
@@ -179,7 +179,7 @@ class Containerd(Engine):
     def _merged(self, files: Files) -> ConfigFile:
         content = tuple(files.values())
         if content not in self._dumps:
-            # A fault is named by its real path, before containerd meets it in a copy.
+            # Parse the files first, so that an error names the real path and not the copy's.
             configuring = self._configuring_cri(files)
             dump = self._dump(files) if self.host.has_program("containerd") else None
             self._dumps[content] = dump if dump and dump.data else self._predict(files, configuring)
@@ -192,9 +192,8 @@ class Containerd(Engine):
                 copy = Path(scratch + path)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_text(file.with_value(("imports",), imports or None).text or "", "utf-8")
-            done = self.host.query(
-                ["containerd", "--config", scratch + self.config_path, "config", "dump"], check=False
-            )
+            argv = ["containerd", "--config", scratch + self.config_path, "config", "dump"]
+            done = self.host.query(argv, check=False)
         if done.returncode:
             raise InvalidInput(
                 f"containerd rejects its configuration: {done.stderr.strip().replace(scratch, '')}",
@@ -204,7 +203,7 @@ class Containerd(Engine):
         return TomlFile(DUMP, done.stdout)
 
     def _predict(self, files: Files, configuring: Sequence[str]) -> ConfigFile:
-        """containerd is yet to be installed, or tells nothing: assume the stricter way of merging."""
+        """containerd is not installed yet, or prints nothing: assume the stricter way of merging."""
         last = configuring[-1] if configuring else self.config_path
         version = self._version(files, last)
         built_in: dict[str, Any] = {"enable_cdi": False, "containerd": {"runtimes": {"runc": RUNC}}}
@@ -216,9 +215,9 @@ def _plugin(version: int) -> Key:
     return "plugins", CRI_PLUGINS[min(version, max(CRI_PLUGINS))]
 
 
-def _layout(version: int) -> Layout:
+def _key_paths(version: int) -> KeyPaths:
     plugin = _plugin(version)
-    return Layout(
+    return KeyPaths(
         runtimes=(*plugin, "containerd", "runtimes"),
         default=(*plugin, "containerd", "default_runtime_name"),
         program=("options", "BinaryName"),

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .config_file import ConfigFile, TomlFile, merged
-from .engine import Daemon, Engine, Layout, Settings
+from .engine import Daemon, Engine, EngineSettings, KeyPaths
 from .ledger import Files
 
 DROP_IN_DIR = "/etc/crio/crio.conf.d"
 DROP_IN = f"{DROP_IN_DIR}/99-nvidia.toml"
-LAYOUT = Layout(
+KEYS = KeyPaths(
     runtimes=("crio", "runtime", "runtimes"), default=("crio", "runtime", "default_runtime"), program=("runtime_path",)
 )
 # Stands for crun or runc, which depends on the release.
@@ -24,19 +24,19 @@ class Crio(Engine):
     config_flag = "--config|-c"
     file_type = TomlFile
 
-    def sources(self) -> list[ConfigFile]:
+    def sources(self) -> Files:
         found = {
             f"/{path.relative_to(self.host.root)}" for path in self.host.path(DROP_IN_DIR).rglob("*") if path.is_file()
         }
-        return [self.read(path) for path in (self.config_path, *sorted(found | {DROP_IN}))]
+        return {path: self.read(path) for path in (self.config_path, *sorted(found | {DROP_IN}))}
 
     def targets(self, files: Files) -> Sequence[str]:
         return [DROP_IN]
 
-    def layout(self, files: Files, target: str) -> Layout:
-        return LAYOUT
+    def key_paths(self, files: Files, target: str) -> KeyPaths:
+        return KEYS
 
-    def effective(self, files: Files) -> Settings:
+    def effective(self, files: Files) -> EngineSettings:
         return _settings(list(files.values()))
 
     def ask(self) -> Daemon:
@@ -49,14 +49,14 @@ class Crio(Engine):
         """Packages define the runtime to clone, with its monitor's path, in a drop-in."""
         return TomlFile.holding(self.config_path, merged(file.data for file in files.values()))
 
-    def plain_runtime(self, settings: Settings) -> str:
+    def plain_runtime(self, settings: EngineSettings) -> str:
         return "crun" if "crun" in settings.runtimes else "runc"
 
 
-def _settings(files: Sequence[ConfigFile]) -> Settings:
+def _settings(files: Sequence[ConfigFile]) -> EngineSettings:
     runtimes = {
-        name: str(file.get((*LAYOUT.runtimes, name, *LAYOUT.program)) or "")
+        name: str(file.get((*KEYS.runtimes, name, *KEYS.program)) or "")
         for file in files
-        for name in file.table(LAYOUT.runtimes)
+        for name in file.table(KEYS.runtimes)
     }
-    return Settings(runtimes, next(filter(None, (file.get(LAYOUT.default) for file in reversed(files))), BUILT_IN))
+    return EngineSettings(runtimes, next(filter(None, (file.get(KEYS.default) for file in reversed(files))), BUILT_IN))

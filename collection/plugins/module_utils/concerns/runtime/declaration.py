@@ -19,13 +19,12 @@ class Toolkit:
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> Toolkit:
         version, repository = options["version"], options.get("repository", NVIDIA_REPOSITORY)
-        return cls(
-            version if "-" in version else f"{version}-1", None if repository == "none" else repository.rstrip("/")
-        )
+        with_revision = version if "-" in version else f"{version}-1"
+        return cls(with_revision, None if repository == "none" else repository.rstrip("/"))
 
 
 @dataclass(frozen=True)
-class Declaration:
+class DeclaredRuntime:
     present: bool
     engine: str | None = None
     # None leaves the site's choice of default runtime alone.
@@ -35,7 +34,7 @@ class Declaration:
     toolkit: Toolkit | None = None
 
     @classmethod
-    def parse(cls, options: Mapping[str, Any]) -> Declaration:
+    def parse(cls, options: Mapping[str, Any]) -> DeclaredRuntime:
         if options.get("state") == "absent":
             return cls(present=False, engine=options.get("engine"))
         return cls(

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 
 from ...core.errors import FarfleetError, Unsupported
 from .config_file import ConfigFile, JsonFile
-from .declaration import Declaration
-from .engine import NVIDIA, Daemon, Engine, Layout, Settings
+from .declaration import DeclaredRuntime
+from .engine import NVIDIA, Daemon, Engine, EngineSettings, KeyPaths
 from .ledger import Claim, Files, Purpose
 
-LAYOUT = Layout(runtimes=("runtimes",), default=("default-runtime",), program=("path",), cdi=("features", "cdi"))
+KEYS = KeyPaths(runtimes=("runtimes",), default=("default-runtime",), program=("path",), cdi=("features", "cdi"))
 CDI_SINCE = 25
 
 
@@ -22,13 +22,13 @@ class Docker(Engine):
     config_flag = "--config-file"
     file_type = JsonFile
 
-    def layout(self, files: Files, target: str) -> Layout:
-        return LAYOUT
+    def key_paths(self, files: Files, target: str) -> KeyPaths:
+        return KEYS
 
-    def effective(self, files: Files) -> Settings:
+    def effective(self, files: Files) -> EngineSettings:
         file = files[self.config_path]
-        runtimes = {name: str(file.get(("runtimes", name, "path")) or "") for name in file.table(LAYOUT.runtimes)}
-        return Settings({"runc": "", **runtimes}, file.get(LAYOUT.default) or "runc", file.get(LAYOUT.cdi) is True)
+        runtimes = {name: str(file.get(("runtimes", name, "path")) or "") for name in file.table(KEYS.runtimes)}
+        return EngineSettings({"runc": "", **runtimes}, file.get(KEYS.default) or "runc", file.get(KEYS.cdi) is True)
 
     def ask(self) -> Daemon:
         done = self.host.query(["docker", "info", "--format", "{{json .}}"], check=False)
@@ -45,7 +45,7 @@ class Docker(Engine):
             )
         major = re.match(r"\d+", info.get("ServerVersion", ""))
         knows_cdi = major is not None and int(major[0]) >= CDI_SINCE and "CDISpecDirs" in info
-        settings = Settings(
+        settings = EngineSettings(
             {name: runtime.get("path", "") for name, runtime in info["Runtimes"].items()},
             info["DefaultRuntime"],
             bool(info["CDISpecDirs"]) if knows_cdi else None,
@@ -56,8 +56,8 @@ class Docker(Engine):
         # Docker accepts a blank file and null values; nvidia-ctk does not.
         return JsonFile(target, json.dumps({key: value for key, value in files[target].data.items() if value}))
 
-    def require_supported(self, files: Files, declaration: Declaration) -> None:
-        for flag, needed in (("--add-runtime", True), ("--default-runtime", declaration.default is not None)):
+    def require_supported(self, files: Files, declared: DeclaredRuntime) -> None:
+        for flag, needed in (("--add-runtime", True), ("--default-runtime", declared.default is not None)):
             if needed and self.service.has_flag(flag):
                 raise Unsupported(
                     f"dockerd is started with {flag}, and would not start again with that setting in its file too",
@@ -65,15 +65,15 @@ class Docker(Engine):
                     remedy=f"Move the setting from the unit into {self.config_path}, and restart Docker.",
                 )
 
-    def reload_claims(self, files: Files, running: Settings) -> Sequence[Claim]:
+    def reload_claims(self, files: Files, running: EngineSettings) -> Sequence[Claim]:
         """A reload leaves alone any setting that the file does not mention."""
         file, claims = files[self.config_path], []
-        if NVIDIA in running.runtimes and file.get(LAYOUT.runtimes) is None:
-            claims.append(Claim(file.path, LAYOUT.runtimes, {}, Purpose.RELOAD))
-        if running.default == NVIDIA and not file.get(LAYOUT.default):
-            claims.append(Claim(file.path, LAYOUT.default, "runc", Purpose.RELOAD))
+        if NVIDIA in running.runtimes and file.get(KEYS.runtimes) is None:
+            claims.append(Claim(file.path, KEYS.runtimes, {}, Purpose.RELOAD))
+        if running.default == NVIDIA and not file.get(KEYS.default):
+            claims.append(Claim(file.path, KEYS.default, "runc", Purpose.RELOAD))
         return claims
 
-    def warnings(self, settings: Settings, daemon: Daemon | None, declaration: Declaration) -> Iterable[str]:
-        if declaration.cdi and daemon and daemon.settings and daemon.settings.cdi is None:
+    def warnings(self, settings: EngineSettings, daemon: Daemon | None, declared: DeclaredRuntime) -> Iterable[str]:
+        if declared.cdi and daemon and daemon.settings and daemon.settings.cdi is None:
             yield f"Docker takes CDI devices from version {CDI_SINCE} on. Until then, use `--runtime nvidia`."

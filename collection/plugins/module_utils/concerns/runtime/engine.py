@@ -15,14 +15,14 @@ from ...core.host import Host
 from ...system.systemd import Systemd
 from . import ctk
 from .config_file import ConfigFile, Key, nested
-from .declaration import Declaration
+from .declaration import DeclaredRuntime
 from .ledger import Claim, Files, Purpose
 
 NVIDIA = "nvidia"
 
 
 @dataclass(frozen=True)
-class Settings:
+class EngineSettings:
     """What an engine makes of its files, or what it is running with."""
 
     # Each runtime's program, where it names one.
@@ -44,9 +44,9 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Service:
+class EngineService:
     state: str = "inactive"
-    # Differs for each start.
+    # systemd's InvocationID, which differs for each start.
     start: str = ""
     command_line: str = ""
 
@@ -60,10 +60,10 @@ class Service:
 
 @dataclass(frozen=True)
 class Daemon:
-    """What a running engine tells of itself."""
+    """What a running engine reports."""
 
     # None where it cannot be asked.
-    settings: Settings | None
+    settings: EngineSettings | None
     # How many containers a restart would stop, or cut off from their clients.
     exposed_containers: int
     # Parts of it that failed to start.
@@ -71,7 +71,7 @@ class Daemon:
 
 
 @dataclass(frozen=True)
-class Layout:
+class KeyPaths:
     """Where in one file the settings go."""
 
     runtimes: Key
@@ -89,24 +89,24 @@ class Engine(ABC):
     file_type: ClassVar[type[ConfigFile]]
 
     host: Host
-    service: Service
+    service: EngineService = field(default_factory=EngineService)
 
     @classmethod
     def unit(cls) -> str:
         return f"{cls.name}.service"
 
     @classmethod
-    def observe_service(cls, host: Host) -> Service:
+    def observe(cls, host: Host) -> Engine:
         """systemd is asked, because asking Docker would start it through its socket."""
         systemd = Systemd(host)
         if not systemd.present:
-            return Service()
+            return cls(host)
         shown = systemd.show(cls.unit(), "ActiveState", "InvocationID", "MainPID", "ExecStart")
         command_line = shown["ExecStart"]
         # Only the process shows what the unit's variables expanded to.
         with suppress(OSError):
             command_line = os.fsdecode(host.path(f"/proc/{shown['MainPID']}/cmdline").read_bytes()).replace("\0", " ")
-        return Service(shown["ActiveState"], shown["InvocationID"], command_line)
+        return cls(host, EngineService(shown["ActiveState"], shown["InvocationID"], command_line))
 
     @property
     def config_path(self) -> str:
@@ -116,78 +116,80 @@ class Engine(ABC):
     def read(self, path: str) -> ConfigFile:
         return self.file_type(path, self.host.read(path))
 
-    def sources(self) -> list[ConfigFile]:
+    def sources(self) -> Files:
         """Return the files that the engine reads, or would, in its order."""
-        return [self.read(self.config_path)]
+        return {self.config_path: self.read(self.config_path)}
 
     def targets(self, files: Files) -> Sequence[str]:
         """Return the files that could take the settings, the best first."""
         return [self.config_path]
 
     @abstractmethod
-    def layout(self, files: Files, target: str) -> Layout: ...
+    def key_paths(self, files: Files, target: str) -> KeyPaths: ...
 
     @abstractmethod
-    def effective(self, files: Files) -> Settings:
+    def effective(self, files: Files) -> EngineSettings:
         """Return what the engine would make of `files`, which need not be on disk."""
 
     @abstractmethod
     def ask(self) -> Daemon: ...
 
+    def runs_with(self, settings: EngineSettings) -> bool:
+        running = self.ask().settings
+        return running is not None and running.nvidia_part == settings.nvidia_part
+
+    @abstractmethod
     def ctk_source(self, files: Files, target: str) -> ConfigFile:
         """Return what nvidia-ctk is to work on."""
-        return files[target]
 
-    def require_supported(self, files: Files, declaration: Declaration) -> None:  # noqa: B027
+    def require_supported(self, files: Files, declared: DeclaredRuntime) -> None:  # noqa: B027
         """Raise if the declaration cannot be met on this node."""
 
-    def shortfalls(self, settings: Settings, declaration: Declaration) -> list[str]:
+    def shortfalls(self, settings: EngineSettings, declared: DeclaredRuntime) -> list[str]:
         found = []
-        if not settings.has_nvidia:
-            found.append(
-                "the nvidia runtime runs another program"
-                if NVIDIA in settings.runtimes
-                else "the nvidia runtime is missing"
-            )
-        if declaration.default not in (None, settings.default == NVIDIA):
+        if NVIDIA not in settings.runtimes:
+            found.append("the nvidia runtime is missing")
+        elif not settings.has_nvidia:
+            found.append("the nvidia runtime runs another program")
+        if declared.default not in (None, settings.default == NVIDIA):
             found.append(f"the default runtime is {settings.default}")
-        if declaration.cdi and settings.cdi is False:
+        if declared.cdi and settings.cdi is False:
             found.append("CDI is off")
         return found
 
-    def claims(self, files: Files, target: str, settings: Settings, declaration: Declaration) -> Iterable[Claim]:
+    def claims(self, files: Files, target: str, settings: EngineSettings, declared: DeclaredRuntime) -> Iterable[Claim]:
         """Yield what to set in `target` to end the shortfalls of `settings`."""
-        layout = self.layout(files, target)
-        runtime = (*layout.runtimes, NVIDIA)
+        keys = self.key_paths(files, target)
+        runtime = (*keys.runtimes, NVIDIA)
         if not settings.has_nvidia:
             table = self.runtime_table(files, target)
             if files[target].table(runtime):
                 program: Any = table
-                for name in layout.program:
+                for name in keys.program:
                     program = program[name]
-                yield Claim(target, (*runtime, *layout.program), program, Purpose.RUNTIME)
+                yield Claim(target, (*runtime, *keys.program), program, Purpose.RUNTIME)
             else:
                 yield Claim(target, runtime, table, Purpose.RUNTIME)
-        if declaration.default and settings.default != NVIDIA:
-            yield Claim(target, layout.default, NVIDIA, Purpose.DEFAULT)
-        if declaration.default is False and settings.default == NVIDIA:
-            yield Claim(target, layout.default, self.plain_runtime(settings), Purpose.NOT_DEFAULT)
-        if declaration.cdi and settings.cdi is False:
-            yield Claim(target, layout.cdi, True, Purpose.CDI)
+        if declared.default and settings.default != NVIDIA:
+            yield Claim(target, keys.default, NVIDIA, Purpose.DEFAULT)
+        if declared.default is False and settings.default == NVIDIA:
+            yield Claim(target, keys.default, self.plain_runtime(settings), Purpose.NOT_DEFAULT)
+        if declared.cdi and settings.cdi is False:
+            yield Claim(target, keys.cdi, True, Purpose.CDI)
 
     def runtime_table(self, files: Files, target: str) -> dict[str, Any]:
-        layout = self.layout(files, target)
+        keys = self.key_paths(files, target)
         if self.host.has_program(ctk.PROGRAM):
-            return ctk.runtime_table(self.host, self.name, self.ctk_source(files, target), (*layout.runtimes, NVIDIA))
+            return ctk.runtime_table(self.host, self.name, self.ctk_source(files, target), (*keys.runtimes, NVIDIA))
         # The toolkit is yet to be installed. This serves the preview; the real table is made afterwards.
-        return dict(nested(layout.program, ctk.RUNTIME_PROGRAM))
+        return dict(nested(keys.program, ctk.RUNTIME_PROGRAM))
 
-    def plain_runtime(self, settings: Settings) -> str:
+    def plain_runtime(self, settings: EngineSettings) -> str:
         return "runc"
 
-    def reload_claims(self, files: Files, running: Settings) -> Sequence[Claim]:
-        """Return what must stand in the files for the length of a reload."""
+    def reload_claims(self, files: Files, running: EngineSettings) -> Sequence[Claim]:
+        """Return the keys that must be in the files while the engine reloads."""
         return ()
 
-    def warnings(self, settings: Settings, daemon: Daemon | None, declaration: Declaration) -> Iterable[str]:
+    def warnings(self, settings: EngineSettings, daemon: Daemon | None, declared: DeclaredRuntime) -> Iterable[str]:
         return ()

@@ -26,9 +26,9 @@ def _engine(host: Host, engine_type: type[Engine]) -> dict[str, Any] | None:
     """Describe an engine that runs or has a configuration: by its daemon where that answers, else by its files."""
     found: dict[str, Any] = {"name": engine_type.name, "running": False}
     try:
-        engine = engine_type(host, engine_type.observe_service(host))
+        engine = engine_type.observe(host)
         found |= {"running": engine.service.running, "config": engine.config_path}
-        files = {file.path: file for file in engine.sources()}
+        files = engine.sources()
         if not engine.service.running and all(file.text is None for file in files.values()):
             return None
         settings = (engine.ask().settings if engine.service.running else None) or engine.effective(files)

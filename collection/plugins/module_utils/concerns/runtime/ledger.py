@@ -1,4 +1,4 @@
-"""What farfleet has set in an engine's files and what stood there before, so that it can be taken back."""
+"""What farfleet has set in an engine's files and what was there before, so that it can be taken back."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import Enum
 from typing import Any
 
-from ...core.errors import FarfleetError
 from ...core.host import Host
 from ...core.store import STATE_DIR, StateFile
 from .config_file import ConfigFile, Key, merged
@@ -27,7 +26,7 @@ class Purpose(str, Enum):
     NOT_DEFAULT = "not_default"
     CDI = "cdi"
     RELOAD = "reload"
-    # Spells out a built-in value. The site's later edits may rest on it, so it goes only with an unedited file.
+    # States a built-in value. The site's later edits may depend on it, so it is removed only from an unedited file.
     GROUNDWORK = "groundwork"
 
 
@@ -63,6 +62,7 @@ class Claim:
 class History:
     """While a file is as farfleet wrote it, the original can be put back exactly."""
 
+    # The digest of the text that farfleet wrote.
     written: str
     # The original's backup; None where farfleet created the file.
     backup: str | None
@@ -72,27 +72,21 @@ class History:
 class Ledger:
     claims: tuple[Claim, ...] = ()
     histories: Mapping[str, History] = field(default_factory=dict)
-    # The start of the service, as systemd identifies it, that has not read the files as they are now.
+    # The InvocationID of a daemon that started before the files last changed.
     outdated_start: str | None = field(default=None, compare=False)
 
     @classmethod
     def load(cls, host: Host, engine: str) -> Ledger:
-        stored = state_file(engine).load(host)
-        try:
-            return cls(
-                tuple(
-                    Claim(**{**claim, "key": tuple(claim["key"]), "purpose": Purpose(claim["purpose"])})
-                    for claim in stored.get("claims", ())
-                ),
-                {path: History(**history) for path, history in stored.get("histories", {}).items()},
-                stored.get("outdated_start"),
+        file = state_file(engine)
+        stored = file.load(host)
+        remedy = "Restore it from a backup, or move it aside: the settings then count as the site's own."
+        with file.parsing(f"the record of {engine}'s settings", remedy):
+            claims = tuple(
+                Claim(**{**claim, "key": tuple(claim["key"]), "purpose": Purpose(claim["purpose"])})
+                for claim in stored.get("claims", ())
             )
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise FarfleetError(
-                f"the record of {engine}'s settings is damaged ({error!r})",
-                where=state_file(engine).path,
-                remedy="Restore it from a backup, or move it aside: the settings then count as the site's own.",
-            ) from error
+            histories = {path: History(**history) for path, history in stored.get("histories", {}).items()}
+            return cls(claims, histories, stored.get("outdated_start"))
 
     def save(self, host: Host, engine: str) -> None:
         state_file(engine).save(host, asdict(self) if self.claims or self.outdated_start is not None else {})
@@ -137,7 +131,7 @@ class Draft:
                     files[path] = replace(files[path], text=original)
         return Draft(files, replace(self.ledger, claims=kept, histories=histories))
 
-    def following(self, present: Draft) -> Draft:
+    def with_histories(self, present: Draft) -> Draft:
         """Return the draft with the history of each file that it changes."""
         histories = dict(self.ledger.histories)
         for path in {claim.path for claim in self.ledger.claims} & set(changed_paths(present.files, self.files)):

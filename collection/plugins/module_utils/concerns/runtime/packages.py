@@ -45,7 +45,7 @@ class PackageManager(ABC):
 
     @abstractmethod
     def remove(self, names: Sequence[str]) -> None:
-        """Fail rather than take other packages along."""
+        """Fail rather than remove packages that depend on these."""
 
     def site_lists(self, repository: str) -> bool:
         """apt stops working when one repository is listed twice with different keys."""
@@ -91,7 +91,7 @@ class Apt(PackageManager):
         quietly = ("env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_MODE=l")
         if interrupted:
             self._run(*quietly, "dpkg", "--configure", "--pending", check=False)
-        # Another source may be down. If this one is, installing says so.
+        # An unrelated source may be down. If the toolkit's is, the install reports it.
         self._run("apt-get", "--quiet", "update", check=False)
         self._run(
             *quietly,

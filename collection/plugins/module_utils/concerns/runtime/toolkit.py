@@ -40,13 +40,12 @@ class Observed:
     exposed_containers: tuple[str, ...] = ()
 
 
+@dataclass
 class PinnedToolkit(Resource[Observed, Step]):
+    host: Host
+    # None puts back what was there before.
+    toolkit: Toolkit | None
     name = "toolkit"
-
-    def __init__(self, host: Host, toolkit: Toolkit | None) -> None:
-        """Without `toolkit`, it puts back what was there before."""
-        self.host = host
-        self.toolkit = toolkit
 
     def observe(self) -> Observed:
         record = RECORD.load(self.host)
@@ -79,25 +78,20 @@ class PinnedToolkit(Resource[Observed, Step]):
         files = {path: self._fetch_key() if text == UNFETCHED else text for path, text in observed.wanted.files.items()}
         record = {"earlier": observed.record.get("earlier", observed.present.versions)}
         RECORD.save(self.host, {**record, "installing": True})
-        self._reach(Installation(observed.wanted.versions, files), interrupted="installing" in observed.record)
+        self._install(Installation(observed.wanted.versions, files), interrupted="installing" in observed.record)
         RECORD.save(self.host, record if self.toolkit else {})
 
     def restore(self, observed: Observed) -> None:
         if self.toolkit or observed.record:
-            self._reach(observed.present, interrupted=False)
+            self._install(observed.present, interrupted=False)
         if RECORD.load(self.host) != observed.record:
             RECORD.save(self.host, observed.record)
 
     def view(self, observed: Observed, steps: Sequence[Step]) -> Any:
         shown = observed.wanted if steps else observed.present
-        return {
-            "packages": dict(shown.versions),
-            **{
-                path: text if text.startswith(HEADER) else "the repository's key"
-                for path, text in shown.files.items()
-                if text is not None
-            },
-        }
+        files = {path: text for path, text in shown.files.items() if text is not None}
+        described = {path: text if text.startswith(HEADER) else "the repository's key" for path, text in files.items()}
+        return {"packages": dict(shown.versions), **described}
 
     def report(self, observed: Observed, steps: Sequence[Step]) -> dict[str, Any]:
         return {"toolkit_version": self.toolkit.version} if self.toolkit else {}
@@ -117,20 +111,17 @@ class PinnedToolkit(Resource[Observed, Step]):
 
     def _installation(self) -> Installation:
         manager = package_manager(self.host)
-        files = {
-            path: self.host.read(path) for path in (manager.key_file, manager.source_file, manager.pin_file) if path
-        }
+        paths = manager.key_file, manager.source_file, manager.pin_file
+        files = {path: self.host.read(path) for path in paths if path}
+        # A source file that the site wrote is left alone.
         if not (files[manager.source_file] or HEADER).startswith(HEADER):
             del files[manager.source_file]
         return Installation(manager.installed(), files)
 
-    def _reach(self, target: Installation, *, interrupted: bool) -> None:
+    def _install(self, target: Installation, *, interrupted: bool) -> None:
         manager = package_manager(self.host)
         for path, text in target.files.items():
-            if text is None:
-                self.host.remove(path)
-            elif text != self.host.read(path):
-                self.host.write(path, text)
+            self.host.put(path, text)
         installed = manager.installed()
         if surplus := [name for name in installed if name not in target.versions]:
             manager.remove(surplus)

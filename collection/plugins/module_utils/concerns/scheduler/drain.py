@@ -1,6 +1,6 @@
 """Drains and resumes this node, through Slurm or the operator's own commands.
 
-Closing the node and waiting for it to empty are separate requests, because nodes take turns for the first.
+Closing the node and waiting for it to empty are separate requests, because nodes are closed one at a time.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from ...core.store import StateFile
 from ...core.waiting import wait_for
 from ...system.systemd import Systemd
 from .limit import require_room
-from .slurm import Slurm, Status
+from .slurm import Slurm, SlurmStatus
 
 # Written before a drain and removed after its end, so that the next survey finds an interrupted change.
 RECORD = StateFile("drain")
@@ -68,7 +68,7 @@ class Node:
 @dataclass(frozen=True)
 class Observed:
     record: Mapping[str, Any]
-    slurm: Status | None
+    slurm: SlurmStatus | None
 
 
 def answer(request: Request, host: Host) -> dict[str, Any]:
@@ -126,7 +126,7 @@ class Closing(Resource[Observed, Step]):
 
 @dataclass
 class Emptying(Resource[Sequence[str], Step]):
-    """Nothing is cancelled. What a command has done cannot be observed, so it runs each time."""
+    """Nothing is cancelled. The effect of `drain_command` cannot be observed, so it runs each time."""
 
     node: Node
     # Whether this run closed the node, and so reopens it if the work does not leave.
@@ -183,7 +183,7 @@ class Reopening(Resource[Observed, Step]):
         self.node.reopen()
 
     def restore(self, observed: Observed) -> None:
-        """The record goes last, so a failure leaves the node drained, and known to be."""
+        """Nothing: the record is removed last, so after a failure the node is still drained and still on record."""
 
     def view(self, observed: Observed, steps: Sequence[Step]) -> Any:
         return {"drained": not steps}
@@ -213,18 +213,16 @@ def _await_registration(node: Node, slurm: Slurm) -> None:
 
     def obstacles() -> list[str]:
         status = slurm.status()
-        faults = {
-            "slurmd has not registered": "NOT_RESPONDING" in status.flags
-            or (restarts and status.started == earlier.started),
-            "the controller calls its registration invalid": "INVALID_REG" in status.flags,
-            f"the controller expects Gres={status.gres}, but the node has {gpus} GPU devices": (
-                gpus is not None and status.gpus > gpus
-            ),
-        }
-        return [fault for fault, found in faults.items() if found]
+        faults = []
+        if "NOT_RESPONDING" in status.flags or (restarts and status.started == earlier.started):
+            faults.append("slurmd has not registered")
+        if "INVALID_REG" in status.flags:
+            faults.append("the controller calls its registration invalid")
+        if gpus is not None and status.gpus > gpus:
+            faults.append(f"the controller expects Gres={status.gres}, but the node has {gpus} GPU devices")
+        return faults
 
-    remaining = wait_for(obstacles, node.resume_timeout, poll=min(2, node.resume_timeout / 10))
-    if remaining:
+    if remaining := wait_for(obstacles, node.resume_timeout, poll=min(2, node.resume_timeout / 10)):
         raise NotConverged(
             f"after {node.resume_timeout:g} s, {' and '.join(remaining)}; it stays drained",
             where=node.name,

@@ -12,7 +12,7 @@ REASON = "farfleet: changing the node"
 
 
 @dataclass(frozen=True)
-class Status:
+class SlurmStatus:
     # Such as IDLE and DRAIN.
     flags: frozenset[str]
     reason: str
@@ -40,22 +40,22 @@ class Slurm:
     host: Host
     node_name: str
 
-    def status(self) -> Status:
+    def status(self) -> SlurmStatus:
         shown = self.host.query(["scontrol", "show", "node", self.node_name], check=False)
-        said = (shown.stdout + shown.stderr).strip()
-        if re.search(r"^Node \S+ not found", said, re.MULTILINE):
+        text = (shown.stdout + shown.stderr).strip()
+        if re.search(r"^Node \S+ not found", text, re.MULTILINE):
             raise InvalidInput("Slurm has no such node", where=self.node_name, remedy="Set `node_name`.")
-        # A field's own line; a reason or a comment further down may hold anything.
-        state, reason, gres = (re.search(rf"^ +{key}=(.*)", said, re.MULTILINE) for key in ("State", "Reason", "Gres"))
+        # Match at the start of a line, because a reason or a comment may contain `State=` too.
+        state, reason, gres = (re.search(rf"^ +{key}=(.*)", text, re.MULTILINE) for key in ("State", "Reason", "Gres"))
         if shown.returncode or not state:
             raise FarfleetError(
-                f"`scontrol show node` gave no state: {said[:300]}",
+                f"`scontrol show node` gave no state: {text[:300]}",
                 where=self.node_name,
                 remedy="Check that slurmctld answers on the node.",
             )
         flags = frozenset(state[1].split()[0].split("+"))
-        started = re.search(r" SlurmdStartTime=(\S+)", said)
-        return Status(flags, *(found[1] if found else "" for found in (reason, gres, started)))
+        started = re.search(r" SlurmdStartTime=(\S+)", text)
+        return SlurmStatus(flags, *(found[1] if found else "" for found in (reason, gres, started)))
 
     def drained_by_farfleet(self) -> set[str]:
         # Unlike sinfo, scontrol also shows nodes that are in no partition.

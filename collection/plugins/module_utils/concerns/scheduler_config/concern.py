@@ -8,6 +8,7 @@ from typing import Any
 from ...core.converge import AnyResource
 from ...core.host import Host
 from ...core.request import Request
+from ...core.steps import Step
 from ...system.boot_unit import BootUnit
 from . import record
 
@@ -15,23 +16,21 @@ from . import record
 def resources(request: Request, host: Host) -> Sequence[AnyResource]:
     options = request.options
     present = options.get("state", "present") == "present"
-    foreseen = [warning for preview in request.previews.values() for warning in preview.warnings]
-    return [
-        _file(host, options if present else None, foreseen=foreseen),
-        BootUnit(host, "scheduler_config", needed=present),
-    ]
+    previewed = [step for preview in request.previews.values() for step in preview.steps]
+    file = _file(host, options if present else None, previewed=previewed)
+    return [file, BootUnit(host, "scheduler_config", needed=present)]
 
 
 def followers(host: Host) -> list[AnyResource]:
     """Return the resources that must follow any that change the node's GPU devices."""
-    kept = record.load(host)
-    return [_file(host, kept.options, follows=True)] if kept else []
+    recorded = record.load(host)
+    return [_file(host, recorded.options, follows=True)] if recorded else []
 
 
 def partition_followers(host: Host) -> list[AnyResource]:
-    """Return those that must follow the record of CPU partitions, which only Nomad is told of."""
-    kept = record.load(host)
-    return followers(host) if kept and kept.options["format"] == "nomad" else []
+    """Return the resources that must follow a change of CPU partitions. Only Nomad's file lists partitions."""
+    recorded = record.load(host)
+    return followers(host) if recorded and recorded.options["format"] == "nomad" else []
 
 
 def boot_resources(host: Host) -> Sequence[AnyResource]:
@@ -40,8 +39,8 @@ def boot_resources(host: Host) -> Sequence[AnyResource]:
 
 
 def _file(
-    host: Host, options: Mapping[str, Any] | None, *, follows: bool = False, foreseen: Sequence[str] = ()
+    host: Host, options: Mapping[str, Any] | None, *, follows: bool = False, previewed: Sequence[Step] = ()
 ) -> AnyResource:
-    from .config_file import ConfigFile  # It loads pynvml, which a node that only has partitions can do without.
+    from .config_file import SchedulerFile  # It loads pynvml, which a node that only has partitions can do without.
 
-    return ConfigFile(host, options, follows=follows, foreseen=foreseen)
+    return SchedulerFile(host, options, follows=follows, previewed=previewed)

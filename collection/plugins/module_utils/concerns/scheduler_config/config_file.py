@@ -15,76 +15,84 @@ from ...hardware.cpu.records import RECORD_ACTION
 from . import record
 from .formats import FORMATS, HEADER, Rendered, Settings, render
 from .offer import Offer
-from .record import Record
+from .record import FileRecord
 
 RELEASE, ADOPT, WRITE = "release_scheduler_file", "adopt_scheduler_file", "write_scheduler_file"
-# It follows an earlier resource's steps, so its content is not known yet.
+# Writes the file after an earlier resource's steps, so the content is not known when it is planned.
 REFRESH = "refresh_scheduler_file"
 
 
 @dataclass(frozen=True)
 class Observed:
-    record: Record | None
+    record: FileRecord | None
     # The text at the recorded path and at the declared one; None where there is no file.
     files: Mapping[str, str | None]
     wanted: Rendered | None
     # Where a Mesos agent has saved the resources that it must come back with.
     checkpoint: str | None
+    # A warning, set if the recorded `devices` no longer fit the node.
     unfit: str = ""
 
 
-class ConfigFile(Resource[Observed, Step]):
+class SchedulerFile(Resource[Observed, Step]):
     """Without `options`, it puts back what was replaced. One that `follows` adds nothing to the module's result."""
 
     name = "scheduler_config"
 
     def __init__(
-        self, host: Host, options: Mapping[str, Any] | None, *, follows: bool, foreseen: Sequence[str] = ()
+        self, host: Host, options: Mapping[str, Any] | None, *, follows: bool, previewed: Sequence[Step] = ()
     ) -> None:
         self._host = host
         self._settings = Settings.parse(options) if options else None
         self._follows = follows
+        # The steps of the concerns that were previewed before this one.
+        self._previewed = previewed
         # Remembered from the first plan: after the change there is nothing left to warn of.
         self._warnings: list[str] = []
-        if self._settings:
-            # site.yml shows an unchanged concern's warnings before any change, so repeat what others foresee for it.
-            self._warnings += (each for each in foreseen if each.startswith(f"{self._settings.path} "))
 
     def observe(self) -> Observed:
-        kept, settings = record.load(self._host), self._settings
-        files = {each.path: self._host.read(each.path) for each in (kept, settings) if each}
+        recorded, settings = record.load(self._host), self._settings
+        files = {each.path: self._host.read(each.path) for each in (recorded, settings) if each}
         if settings is None:
-            return Observed(kept, files, None, None)
+            return Observed(recorded, files, None, None)
         checkpoint = f"{settings.mesos_work_dir}/meta/slaves/latest"
         has_checkpoint = os.path.lexists(self._host.path(checkpoint))
         try:
-            return Observed(kept, files, self._render(settings), checkpoint if has_checkpoint else None)
+            return Observed(recorded, files, self._render(settings), checkpoint if has_checkpoint else None)
         except InvalidInput as error:
-            # The recorded `devices` no longer fit the node. Failing here would keep out the run that corrects them.
+            # Failing in another concern's run would block the run that corrects `devices`.
             if not self._follows:
                 raise
-            return Observed(kept, files, None, None, unfit=f"{settings.path} is not kept current: {error}")
+            return Observed(recorded, files, None, None, unfit=f"{settings.path} is not kept current: {error}")
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[Step]:
-        kept, settings, steps = observed.record, self._settings, []
-        if kept and not (settings and settings.path == kept.path):
-            summary = "remove it" if kept.replaced is None else "put back the file that farfleet replaced"
-            steps.append(Step(RELEASE, kept.path, summary))
+        recorded, settings, steps = observed.record, self._settings, []
+        if recorded and not (settings and settings.path == recorded.path):
+            summary = "remove it" if recorded.replaced is None else "put back the file that farfleet replaced"
+            steps.append(Step(RELEASE, recorded.path, summary))
         if settings is None or observed.wanted is None:
             return steps
         path, text = settings.path, observed.files[settings.path]
-        if kept is None or kept.options != asdict(settings):
-            steps.append(_adoption(settings, takes_over=(kept is None or kept.path != path) and _is_foreign(text)))
-        if any(step.changes_devices or step.action == RECORD_ACTION for step in upstream):
-            steps.append(Step(REFRESH, path, "write it again from what the node then has"))
+        # site.yml shows only unchanged concerns' warnings before any change, so warn here of another's refresh.
+        if any(step.action == REFRESH and step.target == path for step in self._previewed):
             self._note_risk(settings, observed, "may change")
-        elif text != observed.wanted.text:
-            steps.append(Step(WRITE, path, f"write this node's devices for {settings.format.capitalize()}"))
-            self._warnings += observed.wanted.notes
-            # An agent that had no file had no devices, unless it found them by itself, as Mesos does.
-            if _in_effect(text) != _in_effect(observed.wanted.text) and (text or settings.format == "mesos"):
-                self._note_risk(settings, observed, "changes")
-        return steps
+        if recorded is None or recorded.options != asdict(settings):
+            is_new_path = recorded is None or recorded.path != path
+            steps.append(_adoption(settings, takes_over=is_new_path and _is_foreign(text)))
+        return steps + self._update(settings, observed, observed.wanted, upstream)
+
+    def _update(self, settings: Settings, observed: Observed, wanted: Rendered, upstream: Sequence[Step]) -> list[Step]:
+        path, text = settings.path, observed.files[settings.path]
+        if any(step.changes_devices or step.action == RECORD_ACTION for step in upstream):
+            self._note_risk(settings, observed, "may change")
+            return [Step(REFRESH, path, "write it again from what the node then has")]
+        if text == wanted.text:
+            return []
+        self._warnings += wanted.notes
+        # An agent that had no file had no devices, unless it found them by itself, as Mesos does.
+        if _in_effect(text) != _in_effect(wanted.text) and (text or settings.format == "mesos"):
+            self._note_risk(settings, observed, "changes")
+        return [Step(WRITE, path, f"write this node's devices for {settings.format.capitalize()}")]
 
     def _note_risk(self, settings: Settings, observed: Observed, verb: str) -> None:
         if settings.format != "mesos" or observed.checkpoint:
@@ -92,26 +100,26 @@ class ConfigFile(Resource[Observed, Step]):
             self._warnings.append(f"{settings.path} {verb}. {risk}")
 
     def apply(self, step: Step) -> None:
-        kept, settings = record.load(self._host), self._settings
-        if step.action == RELEASE and kept:
-            self._put(kept.path, kept.replaced)
+        recorded, settings = record.load(self._host), self._settings
+        if step.action == RELEASE and recorded:
+            self._host.put(recorded.path, recorded.replaced)
             record.save(self._host, None)
         elif step.action == ADOPT and settings:
             text = self._host.read(settings.path)
-            replaced = kept.replaced if kept else text if _is_foreign(text) else None
-            record.save(self._host, Record(asdict(settings), replaced))
+            replaced = recorded.replaced if recorded else text if _is_foreign(text) else None
+            record.save(self._host, FileRecord(asdict(settings), replaced))
         elif settings:
-            self._put(settings.path, self._render(settings).text)
+            self._host.put(settings.path, self._render(settings).text)
 
     def restore(self, observed: Observed) -> None:
         for path, text in observed.files.items():
-            self._put(path, text)
+            self._host.put(path, text)
         if record.load(self._host) != observed.record:
             record.save(self._host, observed.record)
         if self._follows and self._settings and observed.wanted:  # Instances that were remade have new UUIDs.
             fresh = self._render(self._settings)
             if fresh != observed.wanted:
-                self._put(self._settings.path, fresh.text)
+                self._host.put(self._settings.path, fresh.text)
 
     def view(self, observed: Observed, steps: Sequence[Step]) -> Any:
         files = dict(observed.files)
@@ -134,12 +142,6 @@ class ConfigFile(Resource[Observed, Step]):
 
     def _render(self, settings: Settings) -> Rendered:
         return render(Offer.read(self._host, settings.devices), settings)
-
-    def _put(self, path: str, text: str | None) -> None:
-        if text is None:
-            self._host.remove(path)
-        elif self._host.read(path) != text:
-            self._host.write(path, text)
 
 
 def _adoption(settings: Settings, *, takes_over: bool) -> Step:

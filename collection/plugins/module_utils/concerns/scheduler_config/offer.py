@@ -1,4 +1,4 @@
-"""What a node has to offer a scheduler: MIG devices in place of their parent, and the CPUs that are spoken for."""
+"""What a node has to offer a scheduler: MIG devices in place of their parent, and the partitions' CPUs."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from typing import Any
 from ...core.errors import FarfleetError
 from ...core.host import Host
 from ...hardware.cpu import cpulist
-from ...hardware.cpu import facts as cpuset_facts
+from ...hardware.cpu import facts as cpu_facts
 from ...hardware.cpu.cpulist import Cpus
 from ...hardware.cpu.topology import cpus_near
 from ...hardware.gpu import description, nvml
 from ...hardware.gpu.catalogue import MODELS
 from ...hardware.gpu.device_files import MIG_MINORS, device_files
-from ...hardware.gpu.model import Gpu, Snapshot
+from ...hardware.gpu.model import Gpu, GpuSnapshot
 from ...hardware.gpu.selection import Devices, select
 
 
@@ -58,19 +58,19 @@ class Offer:
         snapshot = nvml.observe(host)
         files = {uuid: paths for gpu in snapshot.gpus for uuid, paths in device_files(host, gpu).items()}
         near = {gpu.uuid: cpus_near(host, gpu.pci_address) for gpu in snapshot.gpus}
-        return _offer(snapshot, devices, files, near, cpuset_facts.describe(host))
+        return _offer(snapshot, devices, files, near, cpu_facts.describe(host))
 
     @classmethod
     def parse(cls, node_info: Mapping[str, Any], devices: Devices) -> Offer:
         described = node_info["gpus"]
         files = {uuid: paths for gpu in described for uuid, paths in gpu["device_files"].items()}
         near = {gpu["uuid"]: cpulist.parse(gpu["local_cpus"]) for gpu in described}
-        snapshot = Snapshot(node_info["driver_version"], tuple(map(description.parse, described)))
+        snapshot = GpuSnapshot(node_info["driver_version"], tuple(map(description.parse, described)))
         return _offer(snapshot, devices, files, near, node_info["cpus"])
 
 
 def _offer(
-    snapshot: Snapshot,
+    snapshot: GpuSnapshot,
     devices: Devices,
     files: Mapping[str, Sequence[str]],
     near: Mapping[str, Cpus],

@@ -1,4 +1,4 @@
-"""Which file farfleet keeps for a scheduler, and what stood there before."""
+"""Which file farfleet keeps for a scheduler, and the text that it replaced."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ STATE = StateFile("scheduler_config")
 
 
 @dataclass(frozen=True)
-class Record:
+class FileRecord:
     # The module's options, with `path` filled in.
     options: Mapping[str, Any]
     replaced: str | None
@@ -24,12 +24,12 @@ class Record:
         return str(self.options["path"])
 
 
-def load(host: Host) -> Record | None:
+def load(host: Host) -> FileRecord | None:
     document = STATE.load(host)
     if document and not {"format", "path"} <= set(document.get("options") or ()):
         raise FarfleetError("the record is damaged", where=STATE.path, remedy="Move it aside and run again.")
-    return Record(document["options"], document.get("replaced")) if document else None
+    return FileRecord(document["options"], document.get("replaced")) if document else None
 
 
-def save(host: Host, record: Record | None) -> None:
+def save(host: Host, record: FileRecord | None) -> None:
     STATE.save(host, asdict(record) if record else {})

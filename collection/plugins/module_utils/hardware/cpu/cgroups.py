@@ -1,4 +1,4 @@
-"""What the kernel says about cpusets. Nothing here writes: systemd does."""
+"""Reads the kernel's cpusets. Only systemd writes them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ CGROUP_DIR = "/sys/fs/cgroup"
 class Cgroup:
     """A child of the root cgroup."""
 
-    # Empty where it asks for nothing and inherits.
+    # Its cpuset.cpus. Empty if it inherits its parent's CPUs.
     requested_cpus: Cpus
     cpus: Cpus
     memory_nodes: frozenset[int]
@@ -61,10 +61,9 @@ def read_cgroup(host: Host, name: str) -> Cgroup | None:
     folder = f"{CGROUP_DIR}/{name}"
     if not host.path(folder).is_dir():
         return None
-    # A node that is asked for counts as granted while it has no memory, as a GPU's has none until the driver loads.
-    empty_nodes = cpulist.read(host, f"{folder}/cpuset.mems") - cpulist.read(
-        host, f"{CGROUP_DIR}/cpuset.mems.effective"
-    )
+    # A requested NUMA node counts as granted while it has no memory: a GPU's has none until the driver loads.
+    with_memory = cpulist.read(host, f"{CGROUP_DIR}/cpuset.mems.effective")
+    empty_nodes = cpulist.read(host, f"{folder}/cpuset.mems") - with_memory
     return Cgroup(
         requested_cpus=cpulist.read(host, f"{folder}/cpuset.cpus"),
         cpus=cpulist.read(host, f"{folder}/cpuset.cpus.effective"),

@@ -8,26 +8,25 @@ from ...core.errors import InvalidInput
 from ...core.host import Host
 from . import cgroups, cpulist, records
 from .partitions import Partition
-from .topology import cpus_of, read_topology
+from .topology import Core, cpus_of, read_topology
 
 
 def describe(host: Host) -> dict[str, Any]:
     topology = read_topology(host)
-    nodes = sorted({core.node for core in topology.cores})
-    sockets = sorted({core.socket for core in topology.cores})
+    nodes: dict[int, list[Core]] = {}
+    sockets: dict[int, list[Core]] = {}
+    for core in topology.cores:
+        nodes.setdefault(core.node, []).append(core)
+        sockets.setdefault(core.socket, []).append(core)
     return {
         "online": cpulist.render(topology.online),
         "cores": len(topology.cores),
         "threads_per_core": max((len(core.cpus) for core in topology.cores), default=0),
         "sockets": [
             {"id": socket, "cpus": cpulist.render(cpus_of(cores)), "cores": len(cores)}
-            for socket in sockets
-            for cores in [[core for core in topology.cores if core.socket == socket]]
+            for socket, cores in sorted(sockets.items())
         ],
-        "numa_nodes": [
-            {"id": node, "cpus": cpulist.render(cpus_of(core for core in topology.cores if core.node == node))}
-            for node in nodes
-        ],
+        "numa_nodes": [{"id": node, "cpus": cpulist.render(cpus_of(cores))} for node, cores in sorted(nodes.items())],
         "cgroup_version": cgroups.version(host),
         "system_cpus": cpulist.render(cgroups.system_cpus(host) or topology.online),
         "partitions": [

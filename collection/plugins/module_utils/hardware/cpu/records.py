@@ -1,10 +1,9 @@
-"""The last verified partitions: what boot restores, and what keeps an allocation in its place."""
+"""The last verified partitions. Boot restores them, and a partition declared by `cores` keeps these CPUs."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...core.errors import FarfleetError
 from ...core.host import Host
 from ...core.store import StateFile
 from .partitions import Partition
@@ -15,12 +14,8 @@ RECORD_ACTION = "record_partitions"
 
 
 def load(host: Host) -> tuple[Partition, ...]:
-    try:
+    with STATE.parsing("a partition's record", "Move it aside and run again."):
         return tuple(map(Partition.parse, STATE.load(host).get("partitions", ())))
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise FarfleetError(
-            f"a partition's record is damaged ({error!r})", where=STATE.path, remedy="Move it aside and run again."
-        ) from error
 
 
 def save(host: Host, partitions: Sequence[Partition]) -> None:

@@ -77,13 +77,12 @@ def read_topology(host: Host) -> Topology:
 
 
 def cpus_near(host: Host, pci_address: str) -> Cpus:
-    """Return the CPUs that are local to a card, and so to its MIG devices: none if the firmware does not say."""
+    """Return the CPUs that are local to a card, and so to its MIG devices: none if the firmware gives no NUMA node."""
     node = int(host.read(f"{PCI_DIR}/{pci_address}/numa_node") or -1)
     if node < 0:
         return frozenset()
-    return cpulist.read(host, f"{PCI_DIR}/{pci_address}/local_cpulist") or cpulist.read(
-        host, f"{NODE_DIR}/node{node}/cpulist"
-    )
+    local = cpulist.read(host, f"{PCI_DIR}/{pci_address}/local_cpulist")
+    return local or cpulist.read(host, f"{NODE_DIR}/node{node}/cpulist")
 
 
 def take_cores(free: Iterable[Core], count: int, near: Cpus = frozenset()) -> list[Core]:

@@ -8,12 +8,12 @@ from typing import Any
 
 from .model import Gpu, GpuModel, Instance, MigDevice, Placement, Process, Profile
 
-_AS_THEY_ARE = ("index", "uuid", "name", "pci_address", "minor", "mig_capable", "mig_enabled", "mig_pending")
+_PLAIN_FIELDS = ("index", "uuid", "name", "pci_address", "minor", "mig_capable", "mig_enabled", "mig_pending")
 
 
 def describe(gpu: Gpu, owner: str | None = None) -> dict[str, Any]:
     return {
-        **{field: getattr(gpu, field) for field in _AS_THEY_ARE},
+        **{field: getattr(gpu, field) for field in _PLAIN_FIELDS},
         "model": gpu.model.key,
         "memory_mib": gpu.model.memory_mib,
         "pci_device_id": f"0x{gpu.pci_device_id:08X}",
@@ -26,26 +26,16 @@ def describe(gpu: Gpu, owner: str | None = None) -> dict[str, Any]:
 
 
 def parse(described: Mapping[str, Any]) -> Gpu:
-    """The inverse of `describe`, less what only the node needs."""
+    """The inverse of `describe`, without the fields that only the node uses."""
     model = GpuModel(described["model"], described["memory_mib"], tuple(map(Profile.parse, described["profiles"])))
     profiles = {profile.name: profile for profile in model.profiles}
     return Gpu(
-        **{field: described[field] for field in _AS_THEY_ARE},
+        **{field: described[field] for field in _PLAIN_FIELDS},
         model=model,
         pci_device_id=int(described["pci_device_id"], 16),
         pci_subsystem_id=int(described["pci_subsystem_id"], 16),
-        instances=tuple(
-            Instance(
-                Placement(profiles[instance["profile"]], instance["start"]),
-                instance["id"],
-                tuple(
-                    MigDevice(each["name"], each["id"], each["compute_slices"], each["uuid"], _parse(each["processes"]))
-                    for each in instance["devices"]
-                ),
-            )
-            for instance in described["instances"]
-        ),
-        processes=_parse(described["processes"]),
+        instances=tuple(_parse_instance(instance, profiles) for instance in described["instances"]),
+        processes=_parse_processes(described["processes"]),
     )
 
 
@@ -70,5 +60,13 @@ def _describe_instance(instance: Instance) -> dict[str, Any]:
     }
 
 
-def _parse(processes: Sequence[Mapping[str, Any]]) -> tuple[Process, ...]:
+def _parse_instance(described: Mapping[str, Any], profiles: Mapping[str, Profile]) -> Instance:
+    devices = tuple(
+        MigDevice(each["name"], each["id"], each["compute_slices"], each["uuid"], _parse_processes(each["processes"]))
+        for each in described["devices"]
+    )
+    return Instance(Placement(profiles[described["profile"]], described["start"]), described["id"], devices)
+
+
+def _parse_processes(processes: Sequence[Mapping[str, Any]]) -> tuple[Process, ...]:
     return tuple(Process(process["pid"], process["name"]) for process in processes)

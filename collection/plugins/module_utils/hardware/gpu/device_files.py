@@ -11,7 +11,7 @@ MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
 
 
 def device_files(host: Host, gpu: Gpu) -> dict[str, list[str]]:
-    """By the UUID of the GPU or, with MIG on, of each device for which the driver lists them."""
+    """Return the files by the GPU's UUID or, with MIG on, by each MIG device's. One that is not listed is left out."""
     card = f"/dev/nvidia{gpu.minor}"
     if not gpu.mig_enabled:
         return {gpu.uuid: [card]}
@@ -29,6 +29,6 @@ def device_files(host: Host, gpu: Gpu) -> dict[str, list[str]]:
 
 @lru_cache(maxsize=1)
 def _parse(text: str) -> dict[str, str]:
-    """It has thousands of lines, and is the same for every GPU."""
+    """Cached, because the file has thousands of lines and is the same for every GPU."""
     words = text.split()
     return dict(zip(words[::2], words[1::2]))

@@ -1,4 +1,4 @@
-"""What else on a node has a hand on its GPUs: open device files, kernel modules and other MIG managers."""
+"""What can block or undo a change to a GPU: open device files, kernel modules and other MIG managers."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ MANAGER_UNIT = "nvidia-mig-manager.service"
 MANAGER_PROGRAMS = {name[:15]: name for name in ("nvidia-mig-manager", "nvidia-mig-parted")}
 
 
-def account(host: Host, gpu: Gpu) -> str:
-    """Say, as a clause, who holds a GPU without computing on it."""
+def describe(host: Host, gpu: Gpu) -> str:
+    """Return a clause that names the processes that have the GPU's device file open."""
     units = {process: unit_of(host, process.pid) for process in _handle_holders(host, gpu)}
     names = ", ".join(f"{process} of {unit}" if unit else str(process) for process, unit in units.items())
     return f"/dev/nvidia{gpu.minor} is held open by {names}" if names else "no process could be seen holding it open"
@@ -56,6 +56,6 @@ def competing_managers(host: Host) -> list[str]:
 
 def _processes(host: Host) -> Iterator[tuple[Process, Path]]:
     for folder in sorted(host.path("/proc").glob("[0-9]*")):
-        # Processes come and go while this looks.
+        # A process may end at any moment.
         with suppress(OSError):
             yield Process(int(folder.name), (folder / "comm").read_text(errors="replace").strip()), folder

@@ -46,11 +46,6 @@ class GpuModel:
     memory_mib: int
     profiles: tuple[Profile, ...]
 
-    @classmethod
-    def parse(cls, fields: Mapping[str, Any]) -> GpuModel:
-        """The inverse of `dataclasses.asdict`."""
-        return cls(fields["key"], fields["memory_mib"], tuple(map(Profile.parse, fields["profiles"])))
-
 
 @dataclass(frozen=True)
 class Placement:
@@ -67,13 +62,13 @@ class Placement:
 
     @property
     def identity(self) -> tuple[int, int]:
-        """What to compare: a profile's name and memory vary with the driver."""
+        """Compare placements by this, because a profile's name and memory vary with the driver."""
         return self.profile.enum, self.start
 
 
 @dataclass(frozen=True)
 class InstanceShape:
-    """A GPU instance as it is wanted, with the compute slices of each device in it, largest first."""
+    """Where a GPU instance goes, and the compute slices of each MIG device in it, largest first."""
 
     placement: Placement
     sizes: tuple[int, ...]
@@ -108,25 +103,24 @@ class MigDevice:
     compute_slices: int
     uuid: str | None
     processes: tuple[Process, ...] = ()
-    # Its first compute slice within a split instance, where the driver tells.
+    # Its first compute slice within a split instance, if the driver reports it.
     start: int | None = None
 
 
 @dataclass(frozen=True)
 class Instance:
-    """A GPU instance that stands on a card."""
+    """A GPU instance that exists on a card."""
 
     placement: Placement
     id: int | None
     devices: tuple[MigDevice, ...]
-    # The compute slices that a device of a split instance may take, where the driver tells.
+    # The compute slices that a device of a split instance may take, if the driver reports them.
     device_spans: tuple[range, ...] = ()
 
     @property
     def shape(self) -> InstanceShape:
-        return InstanceShape(
-            self.placement, tuple(sorted((each.compute_slices for each in self.devices), reverse=True))
-        )
+        sizes = sorted((device.compute_slices for device in self.devices), reverse=True)
+        return InstanceShape(self.placement, tuple(sizes))
 
 
 @dataclass(frozen=True)
@@ -164,7 +158,7 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class GpuSnapshot:
     """A node's GPUs at one moment."""
 
     driver_version: str

@@ -48,7 +48,7 @@ def spellings(model: GpuModel, profile: Profile) -> set[str]:
 
 
 def device_sizes(profile: Profile) -> list[int]:
-    """NVML lists these only for an instance that exists. A part is at most half of its instance, rounded up."""
+    """A split device has at most half of its instance, rounded up. NVML lists sizes only once the instance exists."""
     whole = profile.compute_slices
     return [size for size in (1, 2, 3, 4) if size < whole and 2 * size <= whole + 1] + [whole]
 
@@ -61,7 +61,7 @@ def shortest(name: str) -> str:
 def parse_kind(model: GpuModel, name: str) -> DeviceKind:
     parsed = NAME.fullmatch(name.lower())
     if parsed is None:
-        raise InvalidInput(f"{name!r} is not a profile name", remedy=_offer(model))
+        raise InvalidInput(f"{name!r} is not a profile name", remedy=_list_profiles(model))
     whole = parsed[0].partition("c.")[2] if parsed[1] else parsed[0]
     profile = next((each for each in model.profiles if each.name == whole), None) or next(
         (each for each in model.profiles if whole in spellings(model, each)), None
@@ -90,8 +90,8 @@ def _suggest(model: GpuModel, parsed: re.Match[str]) -> str:
     same_size = [profile for profile in model.profiles if profile.compute_slices == int(slices)]
     alike = [profile for profile in same_size if profile.name.endswith(f"gb{suffix}")] or same_size
     names = [profile.device_name(int(part or slices)) for profile in alike]
-    return f"Did you mean {' or '.join(names)}?" if names else _offer(model)
+    return f"Did you mean {' or '.join(names)}?" if names else _list_profiles(model)
 
 
-def _offer(model: GpuModel) -> str:
+def _list_profiles(model: GpuModel) -> str:
     return f"Use one of: {', '.join(profile.name for profile in model.profiles)}."

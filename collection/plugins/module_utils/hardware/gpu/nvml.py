@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
-from ctypes import Structure, byref, c_uint, c_ulonglong
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -15,26 +13,15 @@ import pynvml
 
 from ...core.errors import FarfleetError, NoPermission, Unsupported
 from ...core.host import Host
+from . import nvml_queries
 from .catalogue import MODELS, MODELS_BY_PCI_ID
-from .foresight import ForeseenHost
-from .model import Gpu, GpuModel, Instance, MigDevice, Placement, Process, Profile, Snapshot
+from .model import Gpu, GpuModel, GpuSnapshot, Instance, MigDevice, Placement, Process, Profile
 from .names import derived_name
+from .nvml_queries import code_of, optional, read
 
 INSTANCE_ENUMS = range(18)
-# The compute slices of each compute instance enum.
-DEVICE_ENUMS = (1, 2, 3, 4, 7, 8, 6, 1, 7)
-# More than any card has, so no listing depends on a count that the driver may get wrong.
-LISTING_SIZE = 64
-MAX_PROCESSES = 1024
 REREADS = 4
 REREAD_PAUSE = 0.05
-# How the driver says that it has no such thing.
-ABSENT = (
-    pynvml.NVML_ERROR_NOT_SUPPORTED,
-    pynvml.NVML_ERROR_INVALID_ARGUMENT,
-    pynvml.NVML_ERROR_NOT_FOUND,
-    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
-)
 
 
 class NoDriver(Unsupported):
@@ -63,11 +50,6 @@ ERRORS: dict[int, tuple[type[FarfleetError], str]] = {
 }
 
 
-def code_of(error: Any) -> int:
-    """pynvml sets an error's code where a type checker cannot see it."""
-    return int(error.value)
-
-
 @contextmanager
 def typed_errors(doing: str, where: object = "") -> Iterator[None]:
     try:
@@ -75,27 +57,6 @@ def typed_errors(doing: str, where: object = "") -> Iterator[None]:
     except pynvml.NVMLError as error:
         kind, remedy = ERRORS.get(code_of(error), (FarfleetError, "See `dmesg` on the node for the driver's account."))
         raise kind(f"NVML could not {doing}: {error}", where=str(where), remedy=remedy) from error
-
-
-class _Getters:
-    """pynvml with only the functions that read."""
-
-    def __getattr__(self, name: str) -> Any:
-        if "Get" not in name:
-            raise AttributeError(f"nvml{name} may change a GPU")
-        return getattr(pynvml, f"nvml{name}")
-
-    def first_version(self, name: str, *arguments: Any) -> None:
-        """Call a function as the first MIG drivers export it. pynvml knows only its later versions."""
-        getattr(self, name)  # Refuses one that may change a GPU.
-        pynvml._nvmlCheckReturn(pynvml._nvmlGetFunctionPointer(f"nvml{name}")(*arguments))
-
-
-class _FirstProcessInfo(Structure):
-    _fields_ = (("pid", c_uint), ("usedGpuMemory", c_ulonglong))
-
-
-read = _Getters()
 
 
 class Reader:
@@ -119,7 +80,7 @@ class Reader:
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
 
-    def snapshot(self, *, with_instances: bool = True) -> Snapshot:
+    def snapshot(self, *, with_instances: bool = True) -> GpuSnapshot:
         gpus, lost = [], []
         with self, typed_errors("list the GPUs"):
             for index in range(read.DeviceGetCount()):
@@ -127,7 +88,7 @@ class Reader:
                     gpus.append(self._gpu_at(index, with_instances))
                 except GpuLost as error:
                     lost.append((index, error.cause))
-            return Snapshot(read.SystemGetDriverVersion(), tuple(gpus), tuple(lost))
+            return GpuSnapshot(read.SystemGetDriverVersion(), tuple(gpus), tuple(lost))
 
     def gpu(self, uuid: str) -> Gpu:
         """Read one GPU afresh."""
@@ -153,6 +114,7 @@ class Reader:
             model = self._models[uuid, enabled]
             minor = optional(read.DeviceGetMinorNumber, handle)
             architecture = optional(read.DeviceGetArchitecture, handle)
+            virtualization = optional(read.DeviceGetVirtualizationMode, handle)
             domain, _, address = pci.busId.lower().partition(":")
             return Gpu(
                 index=index,
@@ -166,14 +128,13 @@ class Reader:
                 mig_capable=mode is not None,
                 mig_enabled=enabled,
                 mig_pending=pending,
-                instances=self._settled_instances(handle, model) if enabled and with_instances else (),
+                instances=self._instances_with_retries(handle, model) if enabled and with_instances else (),
                 processes=() if enabled else self._processes(handle),
                 resets_for_mode=architecture == pynvml.NVML_DEVICE_ARCH_AMPERE or model.key.startswith(("A30", "A100")),
-                passthrough=optional(read.DeviceGetVirtualizationMode, handle)
-                == pynvml.NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH,
+                passthrough=virtualization == pynvml.NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH,
             )
 
-    def _settled_instances(self, handle: Any, model: GpuModel) -> tuple[Instance, ...]:
+    def _instances_with_retries(self, handle: Any, model: GpuModel) -> tuple[Instance, ...]:
         """Reading takes no lock, so a running batch may make or destroy an instance between two calls."""
         for _ in range(REREADS):
             instances: tuple[Instance, ...] | None = optional(self._instances, handle, model)
@@ -191,16 +152,16 @@ class Reader:
         instances = [
             self._instance(handle, instance, profile, by_ids)
             for profile in model.profiles
-            for instance in instance_handles(handle, profile.id)
+            for instance in nvml_queries.instance_handles(handle, profile.id)
         ]
         return tuple(sorted(instances, key=lambda instance: instance.placement.start))
 
     def _instance(self, parent: Any, handle: Any, profile: Profile, by_ids: dict[tuple[int, int], Any]) -> Instance:
         info = read.GpuInstanceGetInfo(handle)
-        kinds = device_profiles(handle, profile.compute_slices)
+        kinds = nvml_queries.device_profiles(handle, profile.compute_slices)
         devices = []
         ids = sorted(device_id for instance_id, device_id in by_ids if instance_id == info.id)
-        for size, _, details in device_handles(handle, kinds, ids):
+        for size, _, details in nvml_queries.device_handles(handle, kinds, ids):
             device = by_ids.get((info.id, details.id))
             if device is None:
                 raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
@@ -211,19 +172,12 @@ class Reader:
         spans = [
             range(span.start, span.start + span.size)
             for kind in (kinds if any(device.start is not None for device in devices) else ())
-            for span in optional(_placements, read.GpuInstanceGetComputeInstancePossiblePlacements, handle, kind.id)
-            or ()
+            for span in nvml_queries.device_placements(handle, kind.id)
         ]
         return Instance(Placement(profile, info.placement.start), info.id, tuple(devices), tuple(spans))
 
     def _processes(self, handle: Any, parent: Any = None, ids: tuple[int, int] = (0, 0)) -> tuple[Process, ...]:
-        """Where a MIG device lists none of its own, its `parent` does, by their instances' `ids`."""
-        pids: set[int] = set()
-        for kind in ("Compute", "Graphics"):
-            listed = _running(kind, handle)
-            if listed is None and parent is not None:
-                listed = [process for process in _running(kind, parent) or () if _may_run_on(process, ids)]
-            pids.update(process.pid for process in listed or ())
+        pids = nvml_queries.running_pids(handle, parent, ids)
         return tuple(Process(pid, self._process_name(pid)) for pid in sorted(pids))
 
     def _process_name(self, pid: int) -> str:
@@ -235,127 +189,18 @@ class Reader:
         return "unknown"
 
 
-_previewed: list[tuple[Host, Snapshot]] = []
+def read_gpus(host: Host) -> GpuSnapshot:
+    return Reader(host).snapshot()
 
 
-def observe(host: Host) -> Snapshot:
-    """Read every GPU. Resources that share one read-only Host object share one reading."""
-    if isinstance(host, ForeseenHost):
-        return host.snapshot
-    if _previewed and _previewed[0][0] is host:
-        return _previewed[0][1]
-    snapshot = Reader(host).snapshot()
-    if host.read_only:
-        _previewed[:] = [(host, snapshot)]
-    return snapshot
+def observe(host: Host) -> GpuSnapshot:
+    """Read every GPU. A read-only Host does so once, so that a survey starts NVML once. To poll, use a Reader."""
+    return host.reading(read_gpus, remember=True)
 
 
-def identify(host: Host) -> Snapshot:
-    """Tell which GPUs there are. This needs no lock: it skips the instances, which another run may be changing."""
+def identify(host: Host) -> GpuSnapshot:
+    """List the GPUs before the node is locked. Do not use their instances, which another run may be changing."""
     return observe(host) if host.read_only else Reader(host).snapshot(with_instances=False)
-
-
-def optional(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Return a query's answer, or None where this card or driver has none."""
-    try:
-        return function(*arguments)
-    except pynvml.NVMLError as error:
-        if code_of(error) in ABSENT:
-            return None
-        raise
-
-
-def instance_profile(handle: Any, enum: int) -> Any:
-    # Only the first version, which has no name, works on old drivers.
-    query = read.DeviceGetGpuInstanceProfileInfo
-    return optional(query, handle, enum) or optional(query, handle, enum, 1)
-
-
-def instance_handles(handle: Any, profile_id: int) -> list[Any]:
-    return _listing(read.DeviceGetGpuInstances, handle, profile_id, pynvml.c_nvmlGpuInstance_t)
-
-
-def device_profiles(instance: Any, compute_slices: int) -> list[Any]:
-    query = read.GpuInstanceGetComputeInstanceProfileInfo
-    enums = [enum for enum, size in enumerate(DEVICE_ENUMS) if size <= compute_slices]
-    found = (optional(query, instance, enum, 0) or optional(query, instance, enum, 0, 1) for enum in enums)
-    return list({kind.id: kind for kind in found if kind is not None}.values())
-
-
-def device_handles(instance: Any, kinds: list[Any], ids: Sequence[int]) -> list[tuple[int, Any, Any]]:
-    """Return the compute slices, handle and details of each compute instance, by id.
-
-    `ids` are those of the instance's MIG devices, sorted. They go in turn to handles that tell no details.
-    """
-    handles = [
-        (kind.sliceCount, device)
-        for kind in kinds
-        for device in _listing(read.GpuInstanceGetComputeInstances, instance, kind.id, pynvml.c_nvmlComputeInstance_t)
-    ]
-    # The largest are made first, and so have the lowest ids.
-    handles.sort(key=lambda each: -each[0])
-    found = [
-        (size, device, _device_details(device, ids[position : position + 1]))
-        for position, (size, device) in enumerate(handles)
-    ]
-    return sorted(found, key=lambda each: each[2].id)
-
-
-def _device_details(device: Any, presumed_id: Sequence[int]) -> Any:
-    with _unless_missing():
-        return read.ComputeInstanceGetInfo(device)
-    details = pynvml.c_nvmlComputeInstanceInfo_t()
-    with _unless_missing():
-        # It fills in all but the placement.
-        read.first_version("ComputeInstanceGetInfo", device, byref(details))
-        return details
-    if not presumed_id:
-        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
-    details.id = presumed_id[0]
-    return details
-
-
-def _unless_missing() -> AbstractContextManager[None]:
-    return suppress(pynvml.nvmlExceptionClass(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND))
-
-
-def _running(kind: str, handle: Any) -> list[Any] | None:
-    """None where the driver cannot tell."""
-    # Drivers before branch 510 lack the third version, and the first MIG drivers the second.
-    for version in (3, 2):
-        processes = optional(getattr(read, f"DeviceGet{kind}RunningProcesses_v{version}"), handle)
-        if processes is not None:
-            return list(processes)
-    found: list[Any] | None = optional(_running_by_first_version, kind, handle)
-    return found
-
-
-def _running_by_first_version(kind: str, handle: Any) -> list[Any]:
-    # Twice the room that is offered, because some drivers write the later, longer records here.
-    array, count = (_FirstProcessInfo * (2 * MAX_PROCESSES))(), c_uint(MAX_PROCESSES)
-    read.first_version(f"DeviceGet{kind}RunningProcesses", handle, byref(count), array)
-    return list(array[: count.value])
-
-
-def _may_run_on(process: Any, ids: tuple[int, int]) -> bool:
-    return isinstance(process, _FirstProcessInfo) or (process.gpuInstanceId, process.computeInstanceId) == ids
-
-
-def _listing(query: Callable[..., Any], handle: Any, profile_id: int, element: Any) -> list[Any]:
-    array, count = (element * LISTING_SIZE)(), c_uint(LISTING_SIZE)
-    query(handle, profile_id, array, byref(count))
-    return list(array[: count.value])
-
-
-def _placements(query: Callable[..., Any], handle: Any, profile_id: int) -> list[Any]:
-    # A compute instance's placement has the same two fields.
-    return _listing(query, handle, profile_id, pynvml.c_nvmlGpuInstancePlacement_t)
-
-
-def _instance_placements(handle: Any, profile_id: int) -> list[Any]:
-    with _unless_missing():
-        return _placements(read.DeviceGetGpuInstancePossiblePlacements, handle, profile_id)
-    return _placements(partial(read.first_version, "DeviceGetGpuInstancePossiblePlacements"), handle, profile_id)
 
 
 def _model(handle: Any, name: str, pci_device_id: int, *, capable: bool) -> GpuModel:
@@ -365,11 +210,11 @@ def _model(handle: Any, name: str, pci_device_id: int, *, capable: bool) -> GpuM
     if not capable:
         return GpuModel(name, total_mib, ())
     documented = {profile.enum: profile for profile in known.profiles} if known else {}
-    infos = {enum: info for enum in INSTANCE_ENUMS if (info := instance_profile(handle, enum)) is not None}
+    infos = {enum: info for enum in INSTANCE_ENUMS if (info := nvml_queries.instance_profile(handle, enum)) is not None}
     total_mib = total_mib or max((info.memorySizeMB for info in infos.values()), default=0)
     profiles = []
     for enum, info in infos.items():
-        places = optional(_instance_placements, handle, info.id)
+        places = optional(nvml_queries.instance_placements, handle, info.id)
         if not places:
             continue
         fallback = derived_name(enum, info.sliceCount, info.memorySizeMB, total_mib)

@@ -15,17 +15,8 @@ from ...core.errors import FarfleetError, Unsupported
 from ...core.host import Host
 from . import holders
 from .model import Gpu, Instance, MigDevice, Placement
-from .nvml import (
-    InUse,
-    Reader,
-    code_of,
-    device_handles,
-    device_profiles,
-    instance_handles,
-    instance_profile,
-    read,
-    typed_errors,
-)
+from .nvml import InUse, Reader, typed_errors
+from .nvml_queries import code_of, device_handles, device_profiles, instance_handles, instance_profile, read
 
 DEFAULT_BUSY_TIMEOUT = 10.0
 FIRST_PAUSE = 0.05
@@ -33,7 +24,7 @@ LONGEST_PAUSE = 1.0
 
 
 class Writer(Reader):
-    """It cannot be made for a read-only host. `busy_timeout` bounds the wait for each passing IN_USE."""
+    """It cannot be made for a read-only host. A call that fails with IN_USE is retried for `busy_timeout` seconds."""
 
     def __init__(self, host: Host, busy_timeout: float = DEFAULT_BUSY_TIMEOUT) -> None:
         host.require_writable()
@@ -65,17 +56,17 @@ class Writer(Reader):
     def destroy_instance(self, uuid: str, placement: Placement) -> None:
         """Destroy a GPU instance and its devices, unless a process uses any of them."""
         with self:
-            standing = self.instance(uuid, placement).devices
-            self._destroy_devices(uuid, placement, standing, standing)
+            existing = self.instance(uuid, placement).devices
+            self._destroy_devices(uuid, placement, existing, existing)
             self._destroy(uuid, placement, (), pynvml.nvmlGpuInstanceDestroy)
 
     def destroy_device(self, uuid: str, placement: Placement, device: MigDevice) -> None:
         with self:
-            standing = self.instance(uuid, placement).devices
-            self._destroy_devices(uuid, placement, standing, [each for each in standing if each.id == device.id])
+            existing = self.instance(uuid, placement).devices
+            self._destroy_devices(uuid, placement, existing, [each for each in existing if each.id == device.id])
 
     def instance(self, uuid: str, placement: Placement) -> Instance:
-        """Read one instance afresh, as for its device's UUID."""
+        """Read one instance afresh, with its devices' UUIDs and processes."""
         for instance in self.gpu(uuid).instances:
             if instance.placement.identity == placement.identity:
                 return instance
@@ -83,7 +74,7 @@ class Writer(Reader):
 
     @contextmanager
     def closed(self) -> Iterator[None]:
-        """Let go of the driver for a while, as a reset demands."""
+        """Shut NVML down for a while, because a GPU cannot be reset while it is open."""
         depth = self._depth
         for _ in range(depth):
             self.__exit__()
@@ -94,10 +85,10 @@ class Writer(Reader):
                 self.__enter__()
 
     def _destroy_devices(
-        self, uuid: str, placement: Placement, standing: Sequence[MigDevice], devices: Sequence[MigDevice]
+        self, uuid: str, placement: Placement, existing: Sequence[MigDevice], devices: Sequence[MigDevice]
     ) -> None:
         self._require_idle(uuid, placement, devices)
-        ids = [each.id for each in standing if each.id is not None]
+        ids = [each.id for each in existing if each.id is not None]
         for device in devices:
             self._destroy(uuid, placement, devices, partial(_destroy_device, placement, device, ids))
             ids = [each for each in ids if each != device.id]
@@ -105,18 +96,18 @@ class Writer(Reader):
     def _destroy(
         self, uuid: str, placement: Placement, devices: Sequence[MigDevice], destroy: Callable[[Any], object]
     ) -> None:
-        doomed = {device.id for device in devices}
+        device_ids = {device.id for device in devices}
         for _ in self._attempts():
             with self._changing(uuid, f"destroy {placement}") as handle:
                 if _unless_in_use(partial(destroy, _instance_handle(handle, placement))) != pynvml.NVML_ERROR_IN_USE:
                     return
-            # Waiting is for monitoring tools. A job that has just started keeps its instance.
-            standing = self.instance(uuid, placement).devices
-            self._require_idle(uuid, placement, [device for device in standing if device.id in doomed])
+            # Retry only for monitoring tools, which let go soon. A job that has just started keeps its instance.
+            existing = self.instance(uuid, placement).devices
+            self._require_idle(uuid, placement, [device for device in existing if device.id in device_ids])
         gpu = self.gpu(uuid)
         raise InUse(
             f"{placement} was still in use after {self.busy_timeout:g} s, with no process listed on it; "
-            + holders.account(self.host, gpu),
+            + holders.describe(self.host, gpu),
             where=str(gpu),
             remedy="List monitoring services such as nvidia-dcgm in `pause_services`, or raise `busy_timeout`.",
         )

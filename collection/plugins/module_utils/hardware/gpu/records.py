@@ -6,10 +6,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from ...core.errors import FarfleetError, Unsupported
+from ...core.errors import Unsupported
 from ...core.host import Host
 from ...core.store import StateFile
-from .foresight import ForeseenHost
 from .model import Gpu, InstanceShape, Placement
 
 FILE = StateFile("gpus")
@@ -22,7 +21,7 @@ def workload_owner(name: str) -> str:
 
 @dataclass(frozen=True)
 class StoredLayout:
-    """Profiles go by enum, which outlasts a driver that renames them."""
+    """A GPU's MIG mode and instances. Profiles are stored by enum, because a new driver may rename them."""
 
     enabled: bool
     # Each instance's profile enum, start and device sizes; None where only the mode is kept.
@@ -68,19 +67,13 @@ class GpuRecord:
 
 
 def load(host: Host) -> dict[str, GpuRecord]:
-    try:
-        stored = {uuid: GpuRecord.parse(fields) for uuid, fields in FILE.load(host).get("gpus", {}).items()}
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise FarfleetError(
-            f"a GPU's record is damaged ({error!r})",
-            where=FILE.path,
-            remedy="Restore the file from a backup, or move it aside and run again.",
-        ) from error
-    for uuid, owner in host.new_owners.items() if isinstance(host, ForeseenHost) else ():
-        record = stored.pop(uuid, None)
-        if record and owner:
-            stored[uuid] = replace(record, owner=owner)
-    return stored
+    """Never remembered, because a running batch changes the records while a read-only Host watches it."""
+    return host.reading(read_records)
+
+
+def read_records(host: Host) -> dict[str, GpuRecord]:
+    with FILE.parsing("a GPU's record", "Restore the file from a backup, or move it aside and run again."):
+        return {uuid: GpuRecord.parse(fields) for uuid, fields in FILE.load(host).get("gpus", {}).items()}
 
 
 def update(host: Host, changes: Mapping[str, GpuRecord | None]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Union
 
 from ...core.errors import InvalidInput
-from .model import Gpu, Snapshot
+from .model import Gpu, GpuSnapshot
 
 # `all`, or a list of indices, UUIDs and PCI addresses.
 Devices = Union[str, Sequence[Union[int, str]]]
@@ -25,7 +25,7 @@ def canonical(device: int | str) -> str:
     return str(int(text)) if text.isdecimal() else text
 
 
-def select(snapshot: Snapshot, devices: Devices, *, must_exist: bool = True) -> list[Gpu]:
+def select(snapshot: GpuSnapshot, devices: Devices, *, must_exist: bool = True) -> list[Gpu]:
     """Return the GPUs in index order, those without MIG included."""
     wanted = None if isinstance(devices, str) else {canonical(device): device for device in devices}
     for index, reason in snapshot.lost:
@@ -42,12 +42,12 @@ def select(snapshot: Snapshot, devices: Devices, *, must_exist: bool = True) -> 
     return [gpu for gpu in snapshot.gpus if gpu.uuid in chosen]
 
 
-def passes(gpu: Gpu, device_filter: Sequence[str]) -> bool:
+def matches_filter(gpu: Gpu, device_filter: Sequence[str]) -> bool:
     """True if any item names the GPU's PCI id, model key or driver's name, or there is none."""
-    return not device_filter or any(_names(gpu, item.lower()) for item in device_filter)
+    return not device_filter or any(_is_named_by(gpu, item.lower()) for item in device_filter)
 
 
-def _names(gpu: Gpu, item: str) -> bool:
+def _is_named_by(gpu: Gpu, item: str) -> bool:
     pci_id = PCI_ID.fullmatch(item)
     if pci_id is None:
         return item in (gpu.model.key.lower(), gpu.name.lower())
