@@ -10,7 +10,7 @@ import yaml
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler_config.formats import (
     FORMATS,
-    Settings,
+    FileOptions,
     render,
 )
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler_config.offer import Offer
@@ -48,7 +48,7 @@ def command(format_name: str, host: str | None, sources: tuple[str, ...], name: 
         values = export_config(node["gpus"], name or DEFAULT_CONFIG_NAME)
         text = yaml.safe_dump(values, sort_keys=False)
     else:
-        rendered = render(Offer.parse(node, "all"), Settings.parse({"format": format_name}))
+        rendered = render(Offer.parse(node, "all"), FileOptions.parse({"format": format_name}))
         text, values = rendered.text, rendered.values
         for note in rendered.notes:
             click.echo(f"warning: {note}", err=True)

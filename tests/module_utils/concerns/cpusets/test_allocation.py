@@ -3,10 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.cpusets.allocation import allocate
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.cpusets.declaration import DeclaredPartition
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.cpu import cpulist
-from ansible_collections.farfleet.node.plugins.module_utils.hardware.cpu.partitions import DeclaredPartition, Isolation
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.cpu.partitions import Isolation
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.cpu.topology import (
     Core,
     Topology,

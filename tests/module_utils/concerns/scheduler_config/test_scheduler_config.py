@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.farfleet.node.plugins.module_utils import agent
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler_config.formats import Settings, render
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler_config.formats import FileOptions, render
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler_config.offer import Device, Offer
 from ansible_collections.farfleet.node.plugins.module_utils.core.converge import converge
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
@@ -210,7 +210,7 @@ def test_devices_that_cannot_be_read_are_never_written_down_as_gone(node, spoil,
 def test_every_format_counts_the_same_devices(kinds, gpus):
     devices = [Device(f"MIG-{n}", gpu, True, kind, ("/dev/x",), frozenset()) for n, (gpu, kind) in enumerate(kinds)]
     offer = Offer(tuple(devices), gpus, (), frozenset())
-    slurm, mesos, nomad = (render(offer, Settings.parse({"format": name})) for name in ("slurm", "mesos", "nomad"))
+    slurm, mesos, nomad = (render(offer, FileOptions.parse({"format": name})) for name in ("slurm", "mesos", "nomad"))
     count = sum(gpu in gpus for gpu, _ in kinds)
     assert sum(map(int, re.findall(r":(\d+)", slurm.values["gres"]))) == slurm.text.count("\nName=gpu ") == count
     resources, *listing = mesos.values["flags"]

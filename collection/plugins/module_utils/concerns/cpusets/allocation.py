@@ -7,8 +7,9 @@ from itertools import combinations
 
 from ...core.errors import InvalidInput
 from ...hardware.cpu.cpulist import Cpus, render, union
-from ...hardware.cpu.partitions import DeclaredPartition, Isolation, Partition, withheld
+from ...hardware.cpu.partitions import Isolation, Partition, withheld
 from ...hardware.cpu.topology import Topology, cpus_of, take_cores
+from .declaration import DeclaredPartition
 
 
 def allocate(

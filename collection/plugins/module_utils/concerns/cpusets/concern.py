@@ -8,9 +8,10 @@ from ...core.converge import AnyResource
 from ...core.host import Host
 from ...core.request import Request
 from ...hardware.cpu import records
-from ...hardware.cpu.partitions import DeclaredPartition, Partition, slice_name
+from ...hardware.cpu.partitions import Partition, slice_name
 from ...system.boot_unit import BootUnit
 from ..scheduler_config.concern import partition_followers
+from .declaration import DeclaredPartition
 from .resources import BootPartitions, Partitions
 
 

@@ -11,11 +11,12 @@ from ...core.host import Host
 from ...hardware.cpu import cgroups, records
 from ...hardware.cpu.cgroups import Cgroup
 from ...hardware.cpu.cpulist import Cpus, render, union
-from ...hardware.cpu.partitions import UNIT_PREFIX, DeclaredPartition, Partition, slice_name, withheld
+from ...hardware.cpu.partitions import UNIT_PREFIX, Partition, slice_name, withheld
 from ...hardware.cpu.topology import CPU_DIR, Topology, cpus_near, cpus_of, read_topology
 from ...system.systemd import Systemd
 from . import kubelet, slices
 from .allocation import allocate
+from .declaration import DeclaredPartition
 
 IN_A_CONTAINER = "From a container, mount the node's /sys and /run beneath FARFLEET_ROOT too."
 

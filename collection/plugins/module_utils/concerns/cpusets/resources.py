@@ -12,8 +12,9 @@ from ...core.host import Host
 from ...core.steps import OptIn, Step
 from ...hardware.cpu import records
 from ...hardware.cpu.cpulist import render
-from ...hardware.cpu.partitions import DeclaredPartition, Isolation, Partition, slice_name
+from ...hardware.cpu.partitions import Isolation, Partition, slice_name
 from . import processes, slices
+from .declaration import DeclaredPartition
 from .placement import PlacedPartitions, place
 from .slices import Slice
 from .transition import CLOSE, OPEN, SliceStep, transition

@@ -14,7 +14,7 @@ from .goals import Goal
 
 
 @dataclass(frozen=True)
-class Entry:
+class GpusEntry:
     where: str
     devices: Devices
     device_filter: tuple[str, ...]
@@ -23,7 +23,7 @@ class Entry:
     placements: Sequence[str] | None
 
     @classmethod
-    def parse(cls, fields: Mapping[str, Any], where: str) -> Entry:
+    def parse(cls, fields: Mapping[str, Any], where: str) -> GpusEntry:
         given = fields.get("device_filter", [])
         listed = given if isinstance(given, list) else [given]
         # YAML reads a bare 0x233010DE as a number.
@@ -50,16 +50,18 @@ class Entry:
         return goals.MODE_ON if self.placements is None else goals.of_placement_names(model, self.placements)
 
 
-def parse_entries(gpus: Sequence[Mapping[str, Any]]) -> list[Entry]:
-    return [Entry.parse(fields, f"gpus[{position}]") for position, fields in enumerate(gpus)]
+def parse_entries(gpus: Sequence[Mapping[str, Any]]) -> list[GpusEntry]:
+    return [GpusEntry.parse(fields, f"gpus[{position}]") for position, fields in enumerate(gpus)]
 
 
-def assign(entries: Sequence[Entry], snapshot: GpuSnapshot, *, as_mig_parted: bool = False) -> list[tuple[Gpu, Entry]]:
+def assign(
+    entries: Sequence[GpusEntry], snapshot: GpuSnapshot, *, as_mig_parted: bool = False
+) -> list[tuple[Gpu, GpusEntry]]:
     """Pair each selected MIG-capable GPU with its entry.
 
     In a mig-parted file the last entry that matches wins, and an index may be past the node's last GPU.
     """
-    chosen: dict[str, Entry] = {}
+    chosen: dict[str, GpusEntry] = {}
     for entry in entries:
         try:
             selected = select(snapshot, entry.devices, must_exist=not as_mig_parted)
@@ -75,7 +77,7 @@ def assign(entries: Sequence[Entry], snapshot: GpuSnapshot, *, as_mig_parted: bo
     return [(gpu, chosen[gpu.uuid]) for gpu in snapshot.gpus if gpu.uuid in chosen]
 
 
-def goals_for(assigned: Sequence[tuple[Gpu, Entry]]) -> dict[str, Goal]:
+def goals_for(assigned: Sequence[tuple[Gpu, GpusEntry]]) -> dict[str, Goal]:
     """Report each faulty entry once for each model."""
     found: dict[str, Goal] = {}
     errors: dict[tuple[str, str], FarfleetError] = {}

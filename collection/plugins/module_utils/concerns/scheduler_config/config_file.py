@@ -13,7 +13,7 @@ from ...core.host import Host
 from ...core.steps import OptIn, Step
 from ...hardware.cpu.records import RECORD_ACTION
 from . import record
-from .formats import FORMATS, HEADER, Rendered, Settings, render
+from .formats import FORMATS, HEADER, FileOptions, Rendered, render
 from .offer import Offer
 from .record import FileRecord
 
@@ -43,7 +43,7 @@ class SchedulerFile(Resource[Observed, Step]):
         self, host: Host, options: Mapping[str, Any] | None, *, follows: bool, previewed: Sequence[Step] = ()
     ) -> None:
         self._host = host
-        self._settings = Settings.parse(options) if options else None
+        self._settings = FileOptions.parse(options) if options else None
         self._follows = follows
         # The steps of the concerns that were previewed before this one.
         self._previewed = previewed
@@ -81,7 +81,9 @@ class SchedulerFile(Resource[Observed, Step]):
             steps.append(_adoption(settings, takes_over=is_new_path and _is_foreign(text)))
         return steps + self._update(settings, observed, observed.wanted, upstream)
 
-    def _update(self, settings: Settings, observed: Observed, wanted: Rendered, upstream: Sequence[Step]) -> list[Step]:
+    def _update(
+        self, settings: FileOptions, observed: Observed, wanted: Rendered, upstream: Sequence[Step]
+    ) -> list[Step]:
         path, text = settings.path, observed.files[settings.path]
         if any(step.changes_devices or step.action == RECORD_ACTION for step in upstream):
             self._note_risk(settings, observed, "may change")
@@ -94,7 +96,7 @@ class SchedulerFile(Resource[Observed, Step]):
             self._note_risk(settings, observed, "changes")
         return [Step(WRITE, path, f"write this node's devices for {settings.format.capitalize()}")]
 
-    def _note_risk(self, settings: Settings, observed: Observed, verb: str) -> None:
+    def _note_risk(self, settings: FileOptions, observed: Observed, verb: str) -> None:
         if settings.format != "mesos" or observed.checkpoint:
             risk = FORMATS[settings.format].risk.format(checkpoint=observed.checkpoint)
             self._warnings.append(f"{settings.path} {verb}. {risk}")
@@ -140,11 +142,11 @@ class SchedulerFile(Resource[Observed, Step]):
     def warnings(self, observed: Observed) -> Sequence[str]:
         return [*self._warnings, observed.unfit] if observed.unfit else self._warnings
 
-    def _render(self, settings: Settings) -> Rendered:
+    def _render(self, settings: FileOptions) -> Rendered:
         return render(Offer.read(self._host, settings.devices), settings)
 
 
-def _adoption(settings: Settings, *, takes_over: bool) -> Step:
+def _adoption(settings: FileOptions, *, takes_over: bool) -> Step:
     if not takes_over:
         return Step(ADOPT, settings.path, f"keep it current for {settings.format.capitalize()}")
     reason = "farfleet did not write it (choose another `path` to keep its settings in effect)"

@@ -17,7 +17,7 @@ HEADER = "# Written by farfleet from this node's devices."
 
 
 @dataclass(frozen=True)
-class Settings:
+class FileOptions:
     format: str
     path: str
     devices: Devices = "all"
@@ -25,7 +25,7 @@ class Settings:
     mesos_work_dir: str = "/var/lib/mesos"
 
     @classmethod
-    def parse(cls, options: Mapping[str, Any]) -> Settings:
+    def parse(cls, options: Mapping[str, Any]) -> FileOptions:
         given = {name: options[name] for name in cls.__dataclass_fields__ if name in options}
         return cls(**{"path": FORMATS[options["format"]].path, **given})
 
@@ -40,13 +40,13 @@ class Rendered:
 
 @dataclass(frozen=True)
 class Format:
-    render: Callable[[Offer, Settings], Rendered]
+    render: Callable[[Offer, FileOptions], Rendered]
     path: str
     # What a change to the file does to an agent that has work.
     risk: str
 
 
-def render(offer: Offer, settings: Settings) -> Rendered:
+def render(offer: Offer, settings: FileOptions) -> Rendered:
     rendered = FORMATS[settings.format].render(offer, settings)
     devices = [
         {"uuid": device.uuid, "gpu": device.gpu, "type": device.type, "files": list(device.files)}
@@ -55,7 +55,7 @@ def render(offer: Offer, settings: Settings) -> Rendered:
     return Rendered(f"{HEADER}\n{rendered.text}\n", {**rendered.values, "devices": devices}, rendered.notes)
 
 
-def _slurm(offer: Offer, settings: Settings) -> Rendered:
+def _slurm(offer: Offer, settings: FileOptions) -> Rendered:
     counts = Counter(device.type for device in offer.offered)
     gres = "Gres=" + ",".join(f"gpu:{kind}:{count}" for kind, count in sorted(counts.items())) if counts else ""
     lines = [
@@ -82,7 +82,7 @@ def _slurm_cores(device: Device, sockets: Sequence[Socket]) -> str:
     return cpulist.render(cores) if len(cores) < first else ""
 
 
-def _mesos(offer: Offer, settings: Settings) -> Rendered:
+def _mesos(offer: Offer, settings: FileOptions) -> Rendered:
     numbered = [(number, device) for number, device in enumerate(offer.devices) if device.gpu in offer.gpus]
     resources = ";".join(filter(None, [settings.mesos_resources.strip(";"), f"gpus:{len(numbered)}"]))
     flags = [f"--resources={resources}"]
@@ -102,7 +102,7 @@ def _mesos(offer: Offer, settings: Settings) -> Rendered:
     return Rendered("\n".join(lines), {"flags": flags}, tuple(notes))
 
 
-def _nomad(offer: Offer, settings: Settings) -> Rendered:
+def _nomad(offer: Offer, settings: FileOptions) -> Rendered:
     cores = cpulist.render(offer.partition_cpus)
     if cores and offer.partition_cpus >= cpulist.union(socket.cpus for socket in offer.sockets):
         raise InvalidInput(f"partitions cover CPUs {cores}, which leaves Nomad none", remedy="Make one smaller.")

@@ -1,11 +1,10 @@
-"""Partitions as they are asked for, and as they are placed."""
+"""A CPU partition, with the CPUs and memory nodes that it was given."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
 
 from . import cpulist
 from .cpulist import Cpus
@@ -27,31 +26,6 @@ class Isolation(str, Enum):
 
 def slice_name(partition_name: str) -> str:
     return f"{UNIT_PREFIX}{partition_name.replace('-', '_')}.slice"
-
-
-@dataclass(frozen=True)
-class DeclaredPartition:
-    """A declared partition. It has either `cpus` or `cores`."""
-
-    name: str
-    isolation: Isolation = Isolation.EXCLUSIVE
-    cpus: Cpus = frozenset()
-    cores: int = 0
-    near_gpu: int | str | None = None
-
-    @classmethod
-    def parse(cls, fields: Mapping[str, Any]) -> DeclaredPartition:
-        return cls(
-            name=fields["name"],
-            isolation=Isolation(fields.get("isolation", cls.isolation)),
-            cpus=cpulist.parse(fields.get("cpus", ""), f"partition {fields['name']}"),
-            cores=fields.get("cores", 0),
-            near_gpu=fields.get("near_gpu"),
-        )
-
-    @property
-    def label(self) -> str:
-        return f"partition {self.name}"
 
 
 @dataclass(frozen=True)

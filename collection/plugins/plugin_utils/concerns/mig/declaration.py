@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import Any
 
 from ....module_utils.concerns.mig import strategy
-from ....module_utils.concerns.mig.entries import Entry, claimed_twice, located, parse_entries, without_mig
+from ....module_utils.concerns.mig.entries import GpusEntry, claimed_twice, located, parse_entries, without_mig
 from ....module_utils.core.errors import FarfleetError, InvalidInput
 from ....module_utils.hardware.gpu.catalogue import MODELS, MODELS_BY_PCI_ID
 from ....module_utils.hardware.gpu.model import GpuModel
@@ -110,7 +110,7 @@ def _entry_faults(fields: Mapping[str, Any], position: int, context: Context) ->
     for name, count in Counter(name.lower() for name in fields.get("profiles", ())).items():
         if count > 1:
             yield InvalidInput(f"{name} is given in {count} spellings", where=where, remedy="Give it once.")
-    for item in Entry.parse(fields, where).device_filter:
+    for item in GpusEntry.parse(fields, where).device_filter:
         # Every name that the driver gives has a space in it.
         if not (PCI_ID.fullmatch(item.lower()) or _named_model(item) or " " in item.strip()):
             yield InvalidInput(
@@ -120,20 +120,20 @@ def _entry_faults(fields: Mapping[str, Any], position: int, context: Context) ->
             )
 
 
-def _overlaps(entries: Sequence[Entry], gpus: Sequence[GpuModel] | None) -> Iterator[FarfleetError]:
+def _overlaps(entries: Sequence[GpusEntry], gpus: Sequence[GpuModel] | None) -> Iterator[FarfleetError]:
     for first, second in combinations(entries, 2):
         if gpu := _shared_gpu(first, second, gpus):
             yield claimed_twice(gpu, second.where, first.where)
 
 
-def _workload_overlaps(entries: Sequence[Entry], context: Context) -> Iterator[FarfleetError]:
+def _workload_overlaps(entries: Sequence[GpusEntry], context: Context) -> Iterator[FarfleetError]:
     devices = (_workload(context) or {}).get("devices")
     for entry in entries if devices else ():
-        if gpu := _shared_gpu(entry, Entry.parse({"devices": devices}, WORKLOAD_DEVICES), context.gpus):
+        if gpu := _shared_gpu(entry, GpusEntry.parse({"devices": devices}, WORKLOAD_DEVICES), context.gpus):
             yield claimed_twice(gpu, entry.where, WORKLOAD_DEVICES)
 
 
-def _shared_gpu(first: Entry, second: Entry, gpus: Sequence[GpuModel] | None) -> str | None:
+def _shared_gpu(first: GpusEntry, second: GpusEntry, gpus: Sequence[GpuModel] | None) -> str | None:
     """Name a GPU that both entries are sure to select. What depends on the real hardware is left to the node."""
     for index, model in enumerate(gpus or ()):
         if _selects(first, index, model) and _selects(second, index, model):
@@ -146,7 +146,7 @@ def _shared_gpu(first: Entry, second: Entry, gpus: Sequence[GpuModel] | None) ->
     return f"GPU {shared[0]}" if shared else None
 
 
-def _selects(entry: Entry, index: int, model: GpuModel) -> bool | None:
+def _selects(entry: GpusEntry, index: int, model: GpuModel) -> bool | None:
     """Whether the entry selects this GPU; None if that depends on the card's UUID, address, PCI id or name."""
     devices = [str(index)] if entry.devices == "all" else list(map(canonical, entry.devices))
     listed = str(index) in devices or (False if all(map(str.isdecimal, devices)) else None)
@@ -163,7 +163,7 @@ def _named_model(item: str) -> GpuModel | None:
 
 
 def _hardware_faults(
-    entries: Sequence[Entry], gpus: Sequence[GpuModel] | None, as_mig_parted: bool
+    entries: Sequence[GpusEntry], gpus: Sequence[GpuModel] | None, as_mig_parted: bool
 ) -> Iterator[FarfleetError]:
     for position, entry in enumerate(entries):
         indices = [int(name) for name in map(canonical, entry.devices) if name.isdecimal()]
@@ -182,7 +182,7 @@ def _hardware_faults(
 
 
 def _models_for(
-    entry: Entry, overriding: Sequence[Entry], gpus: Sequence[GpuModel] | None, as_mig_parted: bool
+    entry: GpusEntry, overriding: Sequence[GpusEntry], gpus: Sequence[GpuModel] | None, as_mig_parted: bool
 ) -> dict[GpuModel, str]:
     """Return the models that an entry is meant for, each with the first GPU of it."""
     named = [model for model in map(_named_model, entry.device_filter) if model]
@@ -200,7 +200,7 @@ def _models_for(
     return found
 
 
-def _strategy_faults(entries: Sequence[Entry], context: Context, as_mig_parted: bool) -> Iterator[FarfleetError]:
+def _strategy_faults(entries: Sequence[GpusEntry], context: Context, as_mig_parted: bool) -> Iterator[FarfleetError]:
     """Check the entries that are sure to apply against `mig_strategy`. The node checks its whole layout later."""
     if context.gpus is not None:
         layout = {}
@@ -220,6 +220,6 @@ def _strategy_faults(entries: Sequence[Entry], context: Context, as_mig_parted: 
         yield located(error, context.locate([]))
 
 
-def _device_names(entry: Entry) -> list[str]:
+def _device_names(entry: GpusEntry) -> list[str]:
     names = [name for name, count in (entry.profiles or {}).items() if count] + list(entry.placements or ())
     return [shortest(name.partition("@")[0]) for name in names]
