@@ -6,19 +6,21 @@ from dataclasses import asdict
 
 import click
 
-from ansible_collections.farfleet.node.plugins.module_utils.cpuset import records as cpusets
-from ansible_collections.farfleet.node.plugins.module_utils.host import Host
-from ansible_collections.farfleet.node.plugins.module_utils.mig import records as gpus
-from ansible_collections.farfleet.node.plugins.module_utils.runner.batch import Batch
-from ansible_collections.farfleet.node.plugins.module_utils.runner.progress import Progress
-from ansible_collections.farfleet.node.plugins.module_utils.runtime.ledger import Ledger
-from ansible_collections.farfleet.node.plugins.module_utils.schedulers import record as scheduler_config
-from ansible_collections.farfleet.node.plugins.plugin_utils.kubernetes.change import Change
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import Plan
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.share import PoolPlan
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import events
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.batch import Batch
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.progress import Progress
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.runtime.ledger import Ledger
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler_config import record as scheduler_config
+from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.cpu import records as cpusets
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu import records as gpus
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu.cluster_state import DaemonSet, GroupLabels
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile import plan_file
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.scheduler.change_record import ChangeRecord
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import read_manifest
 from ansible_collections.farfleet.node.plugins.plugin_utils.kubernetes.labels import NodeMarks
-from ansible_collections.farfleet.node.plugins.plugin_utils.manifest import read_manifest
-from ansible_collections.farfleet.node.plugins.plugin_utils.mlu.snapshot import DaemonSet, Membership
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.plan import Plan
-from ansible_collections.farfleet.node.plugins.plugin_utils.pool import stored
 from farfleet.cli.main import cli
 from farfleet.simulator import models, setup
 from tests.support.fleet import CHECKOUT
@@ -47,11 +49,11 @@ def state_file_names():
 
 
 def annotation_count():
-    return len(re.findall(r"(?m)^[A-Z_]+ = Record\(", source()))
+    return len(re.findall(r"(?m)^[A-Z_]+ = Annotation\(", source()))
 
 
 def journal_events():
-    return {"plan", *(name.removeprefix("_on_") for name in vars(Progress) if name.startswith("_on_"))}
+    return {"plan", *events._KINDS}
 
 
 # Each of the rest reads a stored format into the product's own values, and returns those as JSON again.
@@ -74,7 +76,7 @@ def reread_specs(root, workload):
 
 
 def reread_journal_header(header):
-    return _as_json(Progress.from_header(header).as_header())
+    return _as_json(Progress.from_header(header).to_header())
 
 
 def reread_plan(document):
@@ -82,7 +84,7 @@ def reread_plan(document):
 
 
 def reread_pool_plan(path):
-    return json.loads(stored.render(stored.join(stored.split(stored.read_plan(path)))))
+    return json.loads(plan_file.render(PoolPlan.of(plan_file.read(path).shares().values())))
 
 
 def reread_manifest(path):
@@ -94,11 +96,11 @@ def reread_annotation(thing, key):
         marks = NodeMarks.of(thing)
         return _as_json({"labels": marks.labels.owned, "taints": marks.taints.owned})
     if key == "farfleet.node/change":
-        return _as_json(asdict(Change.of(thing)))
+        return _as_json(asdict(ChangeRecord.of(thing)))
     if thing["kind"] == "DaemonSet":
         return {"replaced": DaemonSet(thing).replaced, "journal": DaemonSet(thing).journal}
-    before = Membership.before_move(thing)
-    return _as_json({"replaced": Membership.of(thing).replaced, "journal": before and asdict(before)})
+    before = GroupLabels.before_move(thing)
+    return _as_json({"replaced": GroupLabels.of(thing).replaced, "journal": before and asdict(before)})
 
 
 def _as_json(value):
