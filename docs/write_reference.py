@@ -9,10 +9,10 @@ from pathlib import Path
 import click
 import yaml
 
-from ansible_collections.farfleet.node.plugins.doc_fragments.options import resolved
 from ansible_collections.farfleet.node.plugins.module_utils.registry import CONCERNS
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.context import POLICY_OPTIONS
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import resolved
 from farfleet.cli.main import cli
 
 REFERENCE = Path(__file__).with_name("reference.md")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 
 from ansible.errors import AnsibleConnectionFailure
 
@@ -23,7 +24,7 @@ from ..plugin_utils.rollout.survey import Survey
 
 # Ansible loads this file only when some host differs. Imported here, the client is loaded once, not by each fork.
 with suppress(ImportError):
-    import kubernetes.config  # noqa: F401
+    import_module("kubernetes.config")
 
 UNCHANGED = {"changed": False}
 

@@ -2,7 +2,10 @@
 
 from ..plugin_utils.actions.base import ConcernAction, Result
 from ..plugin_utils.actions.reboot import resume_after_reboot
-from ..plugin_utils.concerns.mig import declaration  # noqa: F401 (loaded once for the run, not by each fork)
+from ..plugin_utils.concerns.declarations import rules_of
+
+# Loaded once for the run, not by each fork.
+rules_of("mig")
 
 
 class ActionModule(ConcernAction):

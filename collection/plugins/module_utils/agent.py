@@ -43,7 +43,7 @@ def serve(sent: Mapping[str, Any], *, check_mode: bool) -> dict[str, Any]:
     """Handle what the controller sent, and keep the agent on a node that farfleet manages."""
     request = Request.from_json(sent)
     if request.name == SURVEY:
-        answer = survey(SurveyRequest.from_request(request))
+        answer = survey(SurveyRequest.from_json(request.options))
         result, is_managed = {"changed": False, **answer.to_json()}, answer.is_converged
     else:
         result = handle(request, check_mode=check_mode)

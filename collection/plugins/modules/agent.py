@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: agent
 short_description: Carry a request to the farfleet agent (private)
@@ -9,11 +10,10 @@ options:
     description: The request, as JSON.
     type: str
     required: true
-author:
-  - The farfleet maintainers
+extends_documentation_fragment: farfleet.node.common
 """
 
-EXAMPLES = ""
+EXAMPLES = "# Private: there are none."
 
 from ansible.module_utils.basic import AnsibleModule
 

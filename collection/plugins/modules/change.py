@@ -1,3 +1,5 @@
+#!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: change
 short_description: Begin, verify or end one host's change (private)
@@ -14,8 +16,7 @@ options:
     description: What M(farfleet.node.rollout) decided for this host.
     type: dict
     required: true
-author:
-  - The farfleet maintainers
+extends_documentation_fragment: farfleet.node.common
 """
 
-EXAMPLES = ""
+EXAMPLES = "# Private: there are none."

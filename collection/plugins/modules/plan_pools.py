@@ -1,3 +1,5 @@
+#!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: plan_pools
 short_description: Plan each surveyed pool once, or store the plans (private)
@@ -13,8 +15,7 @@ options:
   files:
     description: The text of each file to store, by its path on the controller.
     type: dict
-author:
-  - The farfleet maintainers
+extends_documentation_fragment: farfleet.node.common
 """
 
-EXAMPLES = ""
+EXAMPLES = "# Private: there are none."

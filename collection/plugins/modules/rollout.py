@@ -1,3 +1,5 @@
+#!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: rollout
 short_description: Decide which surveyed hosts change when (private)
@@ -10,8 +12,7 @@ options:
     type: list
     elements: str
     required: true
-author:
-  - The farfleet maintainers
+extends_documentation_fragment: farfleet.node.common
 """
 
-EXAMPLES = ""
+EXAMPLES = "# Private: there are none."

@@ -1,3 +1,5 @@
+#!/usr/bin/python
+# Licensed under the GNU General Public License, version 3 or later.
 DOCUMENTATION = r"""
 module: survey
 short_description: Check a host's variables and preview all of its concerns (private)
@@ -13,8 +15,7 @@ options:
   news:
     description: What M(farfleet.node.plan_pools) returned for this host.
     type: dict
-author:
-  - The farfleet maintainers
+extends_documentation_fragment: farfleet.node.common
 """
 
-EXAMPLES = ""
+EXAMPLES = "# Private: there are none."

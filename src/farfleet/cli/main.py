@@ -7,7 +7,11 @@ from importlib import import_module
 
 import click
 
-from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, from_os_error
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import (
+    FarfleetError,
+    from_missing_library,
+    from_os_error,
+)
 
 # Each names a module here that defines `command`. It is imported on use, as the solver and Ansible are slow to load.
 COMMANDS = ("demo", "init", "validate", "plan", "audit", "run", "profile", "status", "cancel", "retry", "export")
@@ -40,3 +44,5 @@ def main() -> None:
         sys.exit(f"error: {error}")
     except OSError as error:
         sys.exit(f"error: {from_os_error(error)}")
+    except ModuleNotFoundError as error:
+        sys.exit(f"error: {from_missing_library(error)}")

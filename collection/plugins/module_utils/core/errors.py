@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
+
+from .json_value import JsonValue
 
 
 @dataclass(frozen=True)
-class Failure:
+class Failure(JsonValue):
     """An error as a value, to pass around and compare. `str` words it for people."""
 
     kind: str
@@ -36,13 +38,6 @@ class Failure:
         error = FarfleetError(self.cause, remedy=self.remedy, where=self.where)
         error.kind = self.kind
         return error
-
-    def to_json(self) -> dict[str, str]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, str]) -> Failure:
-        return cls(**fields)
 
 
 class FarfleetError(Exception):
@@ -115,6 +110,17 @@ class NotConverged(FarfleetError):
     """Every step reported success, yet the node still differs."""
 
     kind = "not_converged"
+
+
+def from_missing_library(error: ModuleNotFoundError) -> FarfleetError:
+    library = str(error.name).partition(".")[0]
+    remedy = f"Run `pip install {library}` for the Python that runs farfleet."
+    if library in ("numpy", "ortools"):
+        remedy = (
+            "Planning needs numpy and ortools. Install them with pip or, for a node that pulls, set `plan` and commit "
+            "the file from `farfleet plan -i INVENTORY --out FILE`."
+        )
+    return Unsupported(f"the Python library {library} is not installed", remedy=remedy)
 
 
 def from_os_error(error: OSError) -> FarfleetError:

@@ -135,6 +135,7 @@ class Host:
         try:
             done = subprocess.run(
                 argv,
+                check=False,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 encoding="utf-8",

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any
+from typing import Any, Optional
 
 from .errors import Failure, Refused
+from .json_value import JsonValue
 
 DEFAULT_LOCK_TIMEOUT = 30.0
 
@@ -32,7 +33,7 @@ class OptIn(str, Enum):
 
 
 @dataclass(frozen=True)
-class Step:
+class Step(JsonValue):
     """One change. Resources subclass it to carry what they need to apply it."""
 
     action: str
@@ -58,26 +59,14 @@ class Step:
             "changes_devices": self.changes_devices,
         }
 
-    @staticmethod
-    def from_json(fields: Mapping[str, Any]) -> Step:
-        return Step(
-            fields["action"],
-            fields["target"],
-            fields["summary"],
-            Disruption(fields["disruption"]),
-            tuple(map(OptIn, fields["needs"])),
-            occupants=tuple(fields["occupants"]),
-            changes_devices=fields["changes_devices"],
-        )
-
 
 @dataclass(frozen=True)
-class Policy:
+class Policy(JsonValue):
     """What the operator has said about disturbing this node."""
 
     allow: frozenset[OptIn] = frozenset()
     # The declared scheduler's name. Its jobs may hold a slice without a process on it.
-    scheduler: str | None = None
+    scheduler: Optional[str] = None
     # Set for the preview that precedes a drain, which will take the occupants away.
     drain_follows: bool = False
     lock_timeout: float = DEFAULT_LOCK_TIMEOUT
@@ -90,9 +79,6 @@ class Policy:
             drain_follows=options.get("drain_follows", False),
             lock_timeout=options.get("lock_timeout", DEFAULT_LOCK_TIMEOUT),
         )
-
-    def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "allow": sorted(opt_in.value for opt_in in self.allow)}
 
     def require(self, steps: Sequence[Step]) -> None:
         if refusal := self.refusal(steps):

@@ -7,11 +7,13 @@ import io
 import json
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ...module_utils.core.errors import FarfleetError, InvalidInput, from_os_error
+from ...module_utils.core.errors import FarfleetError, InvalidInput, from_missing_library, from_os_error
 from ...module_utils.core.request import Request
 from ...module_utils.core.steps import Policy
 from ...module_utils.registry import CONCERNS
@@ -26,6 +28,10 @@ from ..rollout.node_change import NodeChange
 
 Result = dict[str, Any]
 
+# Imported here, it is loaded once, not by each fork. If it is missing, the task that needs it says so.
+with suppress(ImportError):
+    import_module("jsonschema")
+
 
 class FarfleetAction(AnsibleAction):
     def act(self) -> Result:
@@ -38,6 +44,8 @@ class FarfleetAction(AnsibleAction):
             return error.as_result()
         except OSError as error:
             return from_os_error(error).as_result()
+        except ModuleNotFoundError as error:
+            return from_missing_library(error).as_result()
 
     def variable(self, name: str) -> Any:
         return converted_variable(name, self.templated(name))

@@ -88,7 +88,7 @@ def _to_list(value: Any, rule: Rule) -> list[Any]:
 
 def _to_text(value: Any, rule: Rule) -> str:
     """YAML has already lost what was typed for true or 1.10. With a remedy, as for `cpus: 8`, a number is ambiguous."""
-    if type(value) is not int or "x-remedy" in rule:
+    if isinstance(value, bool) or not isinstance(value, int) or "x-remedy" in rule:
         raise TypeError
     return str(value)
 

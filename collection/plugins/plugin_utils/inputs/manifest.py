@@ -10,8 +10,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import fastjsonschema
-
 from ...module_utils.core.errors import FarfleetError, InvalidInput
 from . import schemas
 from .documents import Document, Place, read_document
@@ -114,6 +112,8 @@ def _locate_in_task(document: Document, at: int, place: Place) -> str:
 
 @cache
 def _compiled_task_schema() -> Callable[[Any], Any]:
+    import fastjsonschema
+
     definitions = schemas.load("workload")["$defs"]
     compiled: Callable[[Any], Any] = fastjsonschema.compile(
         {**definitions["task"], "$defs": definitions}, use_default=False, detailed_exceptions=False
@@ -122,6 +122,8 @@ def _compiled_task_schema() -> Callable[[Any], Any]:
 
 
 def _surely_valid(entry: Any) -> bool:
+    import fastjsonschema
+
     try:
         _compiled_task_schema()(entry)
     except (fastjsonschema.JsonSchemaValueException, TypeError):
@@ -141,7 +143,7 @@ def _masked(data: Any, secret: bool = False) -> Any:
         return [_masked(value, secret) for value in data]
     if secret and isinstance(data, str):
         return re.sub("[^\0]+", "***", data)
-    return 0 if secret and type(data) is int else data
+    return 0 if secret and isinstance(data, int) and not isinstance(data, bool) else data
 
 
 def _masked_key(key: Any) -> Any:

@@ -10,15 +10,14 @@ from functools import cache, reduce
 from importlib.resources import files
 from itertools import islice
 from operator import getitem
-from typing import Any, cast
-
-from jsonschema import Draft202012Validator, ValidationError, validators
-from jsonschema.exceptions import best_match
-from jsonschema.protocols import Validator
-from referencing import Registry, Resource
+from typing import TYPE_CHECKING, Any, cast
 
 from ...module_utils.core.errors import FarfleetError, InvalidInput, InvalidInputs
 from .documents import Document, Place
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
+    from jsonschema.protocols import Validator
 
 MAX_FAULTS = 50
 TYPE_NAMES = {
@@ -30,15 +29,6 @@ TYPE_NAMES = {
     "boolean": "true or false",
     "null": "empty",
 }
-
-# YAML allows NaN and infinity, which JSON does not. jsonschema takes 2.0 for an integer, which Python does not.
-_TYPES = Draft202012Validator.TYPE_CHECKER.redefine_many(
-    {
-        "integer": lambda _, value: _is_integer(value),
-        "number": lambda _, value: math.isfinite(value) if isinstance(value, float) else _is_integer(value),
-    }
-)
-_Validator = validators.extend(Draft202012Validator, type_checker=_TYPES)  # type: ignore[no-untyped-call]
 
 
 def _is_integer(value: object) -> bool:
@@ -68,6 +58,13 @@ def defaults(name: str) -> dict[str, Any]:
 
 @cache
 def validator(name: str) -> Validator:
+    # Imported here, because Galaxy reads the modules' options from this file without the collection's requirements.
+    from jsonschema import Draft202012Validator, validators
+    from referencing import Registry, Resource
+
+    def is_number(checker: object, value: Any) -> bool:
+        return math.isfinite(value) if isinstance(value, float) else _is_integer(value)
+
     # jsonschema falls back to its own type checks in any schema that names its dialect.
     def contents(schema_name: str) -> dict[str, Any]:
         return {key: value for key, value in load(schema_name).items() if key != "$schema"}
@@ -75,7 +72,11 @@ def validator(name: str) -> Validator:
     def retrieve(uri: str) -> Resource[Any]:
         return Resource.opaque(contents(uri.removesuffix(".json")))
 
-    made: Validator = _Validator(contents(name), registry=Registry(retrieve=retrieve))  # type: ignore[call-arg]
+    # YAML allows NaN and infinity, which JSON does not. jsonschema takes 2.0 for an integer, which Python does not.
+    types = {"integer": lambda checker, value: _is_integer(value), "number": is_number}
+    checker = Draft202012Validator.TYPE_CHECKER.redefine_many(types)
+    strict = validators.extend(Draft202012Validator, type_checker=checker)  # type: ignore[no-untyped-call]
+    made: Validator = strict(contents(name), registry=Registry(retrieve=retrieve))  # type: ignore[call-arg]
     return made
 
 
@@ -106,6 +107,8 @@ def suggest(word: object, choices: Iterable[object]) -> str:
 
 
 def _explain(error: ValidationError) -> Iterator[tuple[Place, str, str]]:
+    from jsonschema.exceptions import best_match
+
     """Yield places, each with a cause and a remedy."""
     schema = error.schema if isinstance(error.schema, dict) else {}
     place, advice = list(error.absolute_path), schema.get("x-remedy", "")

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 from ...module_utils.core.converge import preview
 from ...module_utils.core.errors import Failure, FarfleetError, Refused
-from ...module_utils.core.outcome import Preview, previews_from_json, previews_to_json
+from ...module_utils.core.json_value import JsonValue
+from ...module_utils.core.outcome import Preview
 from ...module_utils.core.steps import OptIn, Policy
 from ..concerns.labels.node_labels import NodeLabels
 from ..concerns.scheduler.change_record import is_drained, record_of, require_way_back
@@ -24,7 +24,7 @@ MIG_MANAGER_PODS = "app=nvidia-mig-manager"
 
 
 @dataclass(frozen=True)
-class ClusterFindings:
+class ClusterFindings(JsonValue):
     """What is learnt of one host from its scheduler."""
 
     # The cluster's side of its concerns: the Node's labels, and the MLU device plugin.
@@ -37,15 +37,6 @@ class ClusterFindings:
 
     def added_to(self, survey: Survey) -> Survey:
         return replace(survey.plus(self.previews), faults=survey.faults + self.faults)
-
-    def to_json(self) -> dict[str, Any]:
-        faults = [fault.to_json() for fault in self.faults]
-        return {**vars(self), "previews": previews_to_json(self.previews), "faults": faults}
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> ClusterFindings:
-        previews, faults = previews_from_json(fields["previews"]), tuple(map(Failure.from_json, fields["faults"]))
-        return cls(previews, faults, tuple(fields["warnings"]), fields["is_drained"], fields["is_unfinished"])
 
 
 class ClusterView:

@@ -5,10 +5,9 @@ The host's own fork resolves them. The rollout runs once, and would not see each
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
+from ...module_utils.core.json_value import JsonValue
 from ...module_utils.core.steps import OptIn
 from ..concerns.labels.declaration import Labels
 from ..concerns.scheduler.declaration import Scheduler, cluster_for, declared
@@ -17,7 +16,7 @@ from ..kubernetes.client import Cluster
 
 
 @dataclass(frozen=True)
-class Membership:
+class Membership(JsonValue):
     # From `farfleet_allow`.
     allow: frozenset[OptIn] = frozenset()
     scheduler: Scheduler | None = None
@@ -46,18 +45,3 @@ class Membership:
     @property
     def clusters(self) -> list[Cluster]:
         return [cluster for cluster in (self.cluster, self.labels and self.labels.cluster) if cluster]
-
-    def to_json(self) -> dict[str, Any]:
-        opt_ins = {key: sorted(each.value for each in getattr(self, key)) for key in ("allow", "labels_allow")}
-        return {**asdict(self), **opt_ins}
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> Membership:
-        scheduler, cluster, labels = fields["scheduler"], fields["cluster"], fields["labels"]
-        return cls(
-            frozenset(map(OptIn, fields["allow"])),
-            scheduler and Scheduler.parse(scheduler, scheduler["node_name"]),
-            cluster and Cluster(**cluster),
-            labels and Labels(**{**labels, "cluster": labels["cluster"] and Cluster(**labels["cluster"])}),
-            frozenset(map(OptIn, fields["labels_allow"])),
-        )

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
+
+from ...module_utils.core.json_value import JsonValue
 
 
 @dataclass(frozen=True)
-class NodeChange:
+class NodeChange(JsonValue):
     # Those whose roles run.
     concerns: Sequence[str]
     # Whether the change is recorded before it begins, and the node verified before it is back in service.
@@ -26,10 +27,3 @@ class NodeChange:
     returning: Sequence[str] = ()
     # See Survey.baseline.
     baseline: Mapping[str, str] = field(default_factory=dict)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> NodeChange:
-        return cls(**fields)

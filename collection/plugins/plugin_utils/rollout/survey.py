@@ -10,7 +10,8 @@ from typing import Any
 
 from ...module_utils.concerns.reconcile.plans.share import Share
 from ...module_utils.core.errors import Failure
-from ...module_utils.core.outcome import Preview, previews_from_json, previews_to_json
+from ...module_utils.core.json_value import JsonValue
+from ...module_utils.core.outcome import Preview
 from ...module_utils.core.steps import Disruption, OptIn, Step, before_any_change
 from ...module_utils.registry import CONCERNS
 from ..concerns.reconcile.members import MemberSurvey
@@ -33,7 +34,7 @@ class BatchWork:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Survey(JsonValue):
     host: str
     # The concerns whose variable is set.
     declared: tuple[str, ...] = ()
@@ -128,33 +129,6 @@ class Survey:
         """Only the steps that jobs would notice count. Stored baselines are hashes of this, so it must not change."""
         noticed = (step for step in self.steps(concern) if step.disruption != Disruption.NONE or step.changes_devices)
         return [f"{step.target}: {step.summary}" for step in noticed]
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "host": self.host,
-            "declared": list(self.declared),
-            "previews": previews_to_json(self.previews),
-            "faults": [fault.to_json() for fault in self.faults],
-            "membership": self.membership.to_json(),
-            "gpus": list(self.gpus),
-            "member": self.member and self.member.to_json(),
-            "share": self.share and self.share.to_json(),
-            "batch": self.batch and vars(self.batch),
-        }
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> Survey:
-        return cls(
-            fields["host"],
-            tuple(fields["declared"]),
-            previews_from_json(fields["previews"]),
-            tuple(map(Failure.from_json, fields["faults"])),
-            Membership.from_json(fields["membership"]),
-            fields["gpus"],
-            fields["member"] and MemberSurvey.from_json(fields["member"]),
-            fields["share"] and Share.from_json(fields["share"]),
-            fields["batch"] and BatchWork(**fields["batch"]),
-        )
 
 
 def is_disruptive(step: Step) -> bool:

@@ -78,7 +78,9 @@ def _pull(host: Host, settings: Mapping[str, Any], commit: str) -> None:
         command.append(f"--vault-password-file={host.path(settings['vault_password_file'])}")
     try:
         # Not in the checkout, whose ansible.cfg may be that of a commit that was rejected.
-        done = subprocess.run([*command, settings["playbook"]], cwd=host.path(HOME), stdin=subprocess.DEVNULL)
+        done = subprocess.run(
+            [*command, settings["playbook"]], cwd=host.path(HOME), stdin=subprocess.DEVNULL, check=False
+        )
     except OSError as error:
         raise FarfleetError(f"{settings['program']} cannot be run: {error.strerror}") from error
     if done.returncode == 0:

@@ -129,12 +129,12 @@ class PinnedToolkit(Resource[Observed, Step]):
             manager.install(target.versions, interrupted=interrupted)
 
     def _fetch_key(self) -> str:
-        from urllib.request import urlopen  # Slow to import, and needed once.
+        from urllib.request import build_opener  # Slow to import, and needed once.
 
         url = f"{self.toolkit and self.toolkit.repository}/gpgkey"
         remedy = "Point `toolkit.repository` at a mirror that the node reaches, or set it to none."
         try:
-            with urlopen(url, timeout=KEY_TIMEOUT) as answer:
+            with build_opener().open(url, timeout=KEY_TIMEOUT) as answer:
                 key: str = answer.read(MAX_KEY_BYTES).decode("ascii", "replace")
         except OSError as error:
             raise FarfleetError(f"the repository's key cannot be fetched: {error}", where=url, remedy=remedy) from error

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from ....module_utils.concerns.reconcile.plans.share import Share
 from ....module_utils.concerns.reconcile.runner.progress import FAILED, QUEUED
 from ....module_utils.concerns.reconcile.runner.specs import masked, profiling_name
 from ....module_utils.core.errors import InvalidInput
+from ....module_utils.core.json_value import JsonValue
 from ....module_utils.hardware.gpu import description, names, records
 from ....module_utils.hardware.gpu.model import WHOLE, Gpu, GpuModel, Placement
 from ...inputs.manifest import Task
@@ -25,7 +26,7 @@ OVERDUE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class MemberSurvey:
+class MemberSurvey(JsonValue):
     """A pool's host, before the workload is read: what its variables say, and what its node answered."""
 
     terms: PoolTerms
@@ -37,14 +38,6 @@ class MemberSurvey:
     @property
     def latest_share(self) -> Share | None:
         return self.answer.shares[-1] if self.answer.shares else None
-
-    def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "terms": vars(self.terms), "answer": self.answer.to_json()}
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> MemberSurvey:
-        answer = MemberAnswer.from_json(fields["answer"])
-        return cls(PoolTerms(**fields["terms"]), fields["strategy"], fields["drains"], answer)
 
 
 @dataclass(frozen=True)

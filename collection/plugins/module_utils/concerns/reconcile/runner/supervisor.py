@@ -79,7 +79,7 @@ def run_cleanup(argv: Sequence[str]) -> None:
         import subprocess  # Slow to import, and seldom needed.
 
         with suppress(OSError, subprocess.TimeoutExpired):
-            subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=120)
+            subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=120, check=False)
 
 
 def _attempt(order: Order) -> tuple[str, int | None, str]:
