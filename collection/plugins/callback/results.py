@@ -15,6 +15,8 @@ from typing import Any
 
 from ansible.plugins.callback import CallbackBase
 
+from ..plugin_utils.ansible_adapter.releases import host_task_and_values
+
 
 class CallbackModule(CallbackBase):
     CALLBACK_VERSION = 2.0
@@ -31,11 +33,7 @@ class CallbackModule(CallbackBase):
         self._print("unreachable", result)
 
     def _print(self, status: str, result: Any) -> None:
-        line = {
-            "host": result.host.name,
-            "module": result.task.action.rpartition(".")[2],
-            "status": status,
-            "result": result.result,
-        }
+        host, task, values = host_task_and_values(result)
+        line = {"host": host.name, "module": task.action.rpartition(".")[2], "status": status, "result": values}
         # Not through Display, which would copy it to Ansible's log.
         print(json.dumps(line, default=str), flush=True)

@@ -28,7 +28,7 @@
         - name: Match the cards to the plugin that was put back
           farfleet.node.mlu_cards:
             state: "{{ 'present' if farfleet_mlu_result.running_mode else 'absent' }}"
-            mode: "{{ farfleet_mlu_result.running_mode }}"
+            mode: "{{ farfleet_mlu_result.running_mode | default(omit, true) }}"
             declaration: {allow: "{{ farfleet_mlu.allow | default([]) }}"}
             allow: "{{ farfleet_allow | default([]) }}"
           when: farfleet_mlu_result.running_mode is defined and not ansible_check_mode

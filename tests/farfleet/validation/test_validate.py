@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 import textwrap
 
 import pytest
@@ -8,6 +10,7 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.releases import RELEASE
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.workload import Workload
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import MAX_BYTES
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import parse_gpu_list
@@ -82,8 +85,20 @@ def test_the_example_fleet_is_valid_and_its_nodes_are_not_made(tmp_path):
         ("a: &a [*a]\n", 1, "passes the limit"),
         ("- a\n", 1, "not a mapping"),
         ("kind: docker\nfarfleet_runtime:\n  engine: '{{ knid }}'\n", 3, "Did you mean kind?"),
-        ("farfleet_runtime:\n  engine: '{{ 1 | nothing }}'\n", 2, "No filter named"),
-        ("a: '{{ b }}'\nb: '{{ a }}'\nfarfleet_runtime:\n  engine: '{{ a }}'\n", 4, "Recursive loop"),
+        (
+            "farfleet_runtime:\n  engine: '{{ 1 | nothing }}'\n",
+            2,
+            "No filter named" if RELEASE >= (2, 19) else "Could not load",
+        ),
+        (
+            "a: '{{ b }}'\nb: '{{ a }}'\nfarfleet_runtime:\n  engine: '{{ a }}'\n",
+            4,
+            "Recursive loop" if RELEASE >= (2, 19) else "recursive loop",
+        ),
+        ("base: &base\n  engine: dokker\nfarfleet_runtime:\n  <<: *base\n", 2, "Did you mean docker?"),
+        ("kind: docker\nfarfleet_runtime:\n  engine: !unsafe '{{ kind }}'\n", 3, "'{{ kind }}' is not"),
+        ("a: !unsafe '{{ b }}'\nfarfleet_runtime:\n  engine: 'x{{ a }}'\n", 3, "'x{{ b }}' is not"),
+        ("farfleet_allow:\n  - '{{ omit }}'\n  - drain\n  - rebot\n", 4, "Did you mean reboot?"),
         ("own:\n  engine: dokker\nfarfleet_runtime: '{{ own }}'\n", 2, "Did you mean docker?"),
         ("farfleet_pull:\n  repository: https://a:hunter2@example.com/x\n", 2, "password or token"),
         ("farfleet_pull:\n  repository: /srv/git dest=/etc\n", 2, "would misread"),
@@ -133,6 +148,26 @@ def test_precedence_is_ansibles(write):
         "inventory/host_vars/n2.json:3: farfleet_runtime.engine: 'e2' [n2]",
         "inventory/more.ini:5: farfleet_runtime.engine: 'e4' [n4]",
     ]
+
+
+def test_json_has_lines_and_may_hold_vaulted_values(write):
+    entries = [{"devices": [0], "enabled": True}, {"devices": [1], "enabled": "perhaps"}]
+    variables = {"farfleet_mig": {"gpus": entries}, "farfleet_runtime": {"engine": {"__ansible_vault": "6162"}}}
+    write("inventory/group_vars/gpus.json", json.dumps(variables, indent=1))
+    assert run()[0].startswith("inventory/group_vars/gpus.json:14: farfleet_mig.gpus[1].enabled")
+    assert "farfleet_runtime.engine: this needs a vault password" in run(level="unchecked")[0]
+
+
+def test_no_vars_plugin_or_vault_password_program_runs(write, tmp_path):
+    write("password.sh", f"#!/bin/sh\ntouch {tmp_path}/ran\n").chmod(0o755)
+    write("plugins/mine.py", f"open('{tmp_path}/ran', 'w')\n")
+    settings = "vault_password_file = password.sh\nvars_plugins = plugins\nvars_plugins_enabled = host_group_vars,mine"
+    write("ansible.cfg", f"[defaults]\ninventory = inventory\n{settings}\n")
+    write(GROUP, f"farfleet_runtime: {{engine: '{{{{ hostvars.n1.secret }}}}'}}\nsecret: {VAULTED}")
+    done = subprocess.run([sys.executable, "-m", "farfleet", "validate", "."], capture_output=True, text=True)
+    assert "mine: this vars plugin is not run" in done.stderr
+    assert "this needs a vault password" in done.stderr
+    assert (done.returncode, (tmp_path / "ran").exists()) == (0, False)
 
 
 def test_the_repositorys_own_settings_count(write):
@@ -204,6 +239,7 @@ def test_a_variable_that_is_like_none_of_farfleets_is_a_warning(write):
     ("text", "start"),
     [
         ("[gpus]\nn1\n[gpus:childs]\n", "hosts:3: Failed to parse"),
+        ("[gpus]\nn1\n[gpu:vars]\na=1\n", "hosts:3: Failed to parse"),
         ("\ufeff[gpus]\nn1\n", "hosts:1: Ansible cannot read"),
         ("# a\ngpus:\n  hosts: {a: }\ngpus:\n", "hosts:4: the key 'gpus' is repeated"),
         ("a:\ngpus:\n  hosts: [a, b]\n", 'hosts:2: Invalid "hosts" entry'),

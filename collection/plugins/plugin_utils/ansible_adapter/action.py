@@ -12,6 +12,8 @@ from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
+from .releases import is_omitted, untested_release_warning
+
 
 def run_folder() -> Path:
     """Return the private folder that this run's forks share. Ansible removes it at the end."""
@@ -26,17 +28,20 @@ def warn(message: str) -> None:
     Display().warning(message)
 
 
-def plain(value: Any) -> Any:
-    """Strip Ansible's lazy containers and tagged strings, decrypting vaulted values."""
+def plain(value: Any, kept: object = None) -> Any:
+    """Strip Ansible's lazy containers and tagged strings, decrypt vaulted values, and drop what `omit` left.
+
+    `kept` is a marker of the caller's, which stays as it is.
+    """
     if isinstance(value, Mapping):
-        return {plain(key): plain(item) for key, item in value.items()}
+        return {plain(key): plain(item, kept) for key, item in value.items() if not is_omitted(item)}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if value is None or isinstance(value, bool):
+        return [plain(item, kept) for item in value if not is_omitted(item)]
+    if value is None or value is kept or isinstance(value, bool):
         return value
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
-    return "".join(str(value))
+    return None if is_omitted(value) else "".join(str(value))
 
 
 class AnsibleAction(ActionBase):
@@ -48,6 +53,8 @@ class AnsibleAction(ActionBase):
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
         self.variables = task_vars or {}
+        if warning := untested_release_warning():
+            warn(warning)  # Ansible shows the same warning only once in a run.
         try:
             return self.result()
         finally:
@@ -121,7 +128,7 @@ class AnsibleAction(ActionBase):
     def run_module(self, name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
         result = dict(self._execute_module(name, dict(arguments), task_vars=self.variables))
         result.pop("invocation", None)
-        # Ansible has made objects of the warnings and the failure.
+        # Since 2.19, Ansible makes objects of the warnings and the failure.
         return dict(json.loads(json.dumps(result, default=lambda summary: summary.event.msg)))
 
     def reboot(self, message: str, timeout: int) -> dict[str, Any]:

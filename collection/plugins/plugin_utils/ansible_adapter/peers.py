@@ -14,6 +14,7 @@ from typing import Any
 
 from ansible import context
 from ansible.executor.task_queue_manager import TaskQueueManager
+from ansible.playbook.play import Play
 from ansible.playbook.task import Task
 
 from .action import AnsibleAction, run_folder
@@ -81,13 +82,14 @@ def _play_of(task: Any, variables: dict[str, Any]) -> Any:
         loader=task.get_loader(),
     )
     block.block, block.rescue, block.always = [fresh], [], []
-    play = task.get_play()
 
-    class OneTaskPlay(type(play)):  # type: ignore[misc]
+    class OneTaskPlay(Play):
+        """Keeps the play's roles for their variables, and runs none of their tasks."""
+
         def compile(self) -> list[Any]:
             return [block]
 
-    only = play.copy()
-    only.__class__ = OneTaskPlay
+    only: Any = OneTaskPlay()
+    vars(only).update(vars(task.get_play()))
     only.gather_facts, only.strategy, only.any_errors_fatal, only.max_fail_percentage = False, "linear", False, None
     return only

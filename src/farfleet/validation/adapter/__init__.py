@@ -1,4 +1,1 @@
-"""The one adapter to Ansible's inventory, variable and template machinery.
-
-Nothing that it does runs a lookup, an inventory script or a plugin that could reach a network, or opens a vault.
-"""
+"""Reads inventories and variables as Ansible would, but runs no lookup, script or plugin, and opens no vault."""
