@@ -93,8 +93,9 @@ def test_the_example_fleet_is_valid_and_its_nodes_are_not_made(tmp_path):
         (
             "a: '{{ b }}'\nb: '{{ a }}'\nfarfleet_runtime:\n  engine: '{{ a }}'\n",
             4,
-            "Recursive loop" if RELEASE >= (2, 19) else "recursive loop",
+            "Recursive loop" if RELEASE >= (2, 19) else "recursion",
         ),
+        ("own:\n  - 5\nfarfleet_mig:\n  gpus: '{{ own }}'\n", 2, "5 is not a mapping"),
         ("base: &base\n  engine: dokker\nfarfleet_runtime:\n  <<: *base\n", 2, "Did you mean docker?"),
         ("kind: docker\nfarfleet_runtime:\n  engine: !unsafe '{{ kind }}'\n", 3, "'{{ kind }}' is not"),
         ("a: !unsafe '{{ b }}'\nfarfleet_runtime:\n  engine: 'x{{ a }}'\n", 3, "'x{{ b }}' is not"),
@@ -133,7 +134,7 @@ def test_precedence_is_ansibles(write):
             ":,", ": ,"
         ).replace(":}", ": }"),
     )
-    write("inventory/more.ini", "[gpus]\nn3\n\n[other]\nn4 farfleet_runtime=\"{'engine': 'e4'}\"\n")
+    write("inventory/more", "[gpus]\nn3\n\n[other]\nn4 farfleet_runtime=\"{'engine': 'e4'}\"\n")
     write("inventory/group_vars/all.yml", "farfleet_runtime: {engine: overridden}\n")
     write(GROUP, "farfleet_runtime: {engine: e3}\n")
     write("inventory/group_vars/inner/a.yml", "farfleet_runtime: {engine: overridden}\n")
@@ -146,8 +147,13 @@ def test_precedence_is_ansibles(write):
         f"{GROUP}:1: farfleet_runtime.engine: 'e3' [n3]",
         "inventory/group_vars/inner/b.yml:2: farfleet_runtime.engine: 'e1' [n1]",
         "inventory/host_vars/n2.json:3: farfleet_runtime.engine: 'e2' [n2]",
-        "inventory/more.ini:5: farfleet_runtime.engine: 'e4' [n4]",
+        "inventory/more:5: farfleet_runtime.engine: 'e4' [n4]",
     ]
+
+
+def test_the_same_number_in_two_places_has_each_places_line(write):
+    write("inventory/hosts.yml", "gpus:\n  hosts:\n    a: {farfleet_mig: 7}\n    b: {farfleet_mig: 7}\n")
+    assert [error.split(": ")[0] for error in run()] == ["inventory/hosts.yml:3", "inventory/hosts.yml:4"]
 
 
 def test_json_has_lines_and_may_hold_vaulted_values(write):

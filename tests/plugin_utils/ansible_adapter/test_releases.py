@@ -6,15 +6,10 @@ import sys
 import pytest
 
 from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter import releases
-from tests.support.fleet import CHECKOUT, Fleet
+from tests.support.fleet import CHECKOUT
 
 NEWEST = "{}.{}".format(*releases.NEWEST_TESTED)
 FEATURE_FILE = "/etc/kubernetes/node-feature-discovery/features.d/farfleet"
-
-
-@pytest.fixture
-def fleet(tmp_path):
-    return Fleet(tmp_path)
 
 
 @pytest.mark.parametrize(("later_by", "warns"), [(-1, False), (0, False), (1, True)])
@@ -33,7 +28,7 @@ def test_an_untested_release_draws_one_warning_in_a_run(fleet, command):
     task = {"farfleet.node.batch": {"action": "none"}, "ignore_errors": True}
     fleet.write("own.yml", [{"hosts": "all", "gather_facts": False, "tasks": [task, dict(task)]}])
     fleet.write("vars.yml", {"farfleet_allow": ["drain"]})
-    # Ansible has an importer of its own for collections, so the constant is lowered in a copy.
+    # In a copy of the collection, the installed release is too new.
     copy = fleet.folder / "copy/ansible_collections"
     shutil.copytree(CHECKOUT / "src/ansible_collections", copy)
     file = copy / "farfleet/node/plugins/plugin_utils/ansible_adapter/releases.py"
@@ -64,7 +59,10 @@ def test_templates_vaults_and_unsafe_text_mean_the_same_in_site_yml(fleet):
     variables = """
 spare: {cards: 1}
 farfleet_mig:
-  gpus: [{devices: ["{{ spare.cards - 1 }}"], enabled: "{{ spare.cards > 0 }}", profiles: "{{ unset | default(omit) }}"}]
+  gpus:
+    - devices: ["{{ spare.cards - 1 }}"]
+      enabled: "{{ spare.cards > 0 }}"
+      profiles: "{{ unset | default(omit) }}"
 farfleet_allow: ["{{ omit }}"]
 farfleet_labels: {labels: {example.com/a: "{{ secret }}"}}
 farfleet_reconcile:

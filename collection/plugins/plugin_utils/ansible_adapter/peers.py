@@ -18,6 +18,7 @@ from ansible.playbook.play import Play
 from ansible.playbook.task import Task
 
 from .action import AnsibleAction, run_folder
+from .releases import marked
 
 # Set, for a peer's copy of the task, to the folder that holds the question and takes its answer.
 ASKED = "_farfleet_answer_in"
@@ -63,7 +64,7 @@ def ask(action: AnsibleAction, hosts: Sequence[str], asked: Mapping[str, Any] | 
         # This process is a fork, so the real play's batch is untouched.
         inventory.restrict_to_hosts([inventory.get_host(name) for name in hosts])
         try:
-            queue.run(_play_of(task, {**action.loop_variables(), ASKED: folder}))
+            queue.run(_play_of(task, marked({**action.loop_variables(), ASKED: folder}, as_template=False)))
         finally:
             queue.cleanup()
         replies = (json.loads(path.read_text()) for path in Path(folder).glob("*.json"))

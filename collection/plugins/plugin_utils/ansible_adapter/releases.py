@@ -31,8 +31,8 @@ if RELEASE >= (2, 19):
     def host_task_and_values(result: Any) -> tuple[Any, Any, Any]:
         return result.host, result.task, result.result
 
-    def marked(text: str, *, as_template: bool) -> Any:
-        return template.trust_as_template(text) if as_template else text
+    def marked(value: Any, *, as_template: bool) -> Any:
+        return template.trust_as_template(value) if as_template else value
 
     def may_be_templated(text: str) -> bool:
         return template.is_trusted_as_template(text)
@@ -55,8 +55,8 @@ else:
     def host_task_and_values(result: Any) -> tuple[Any, Any, Any]:
         return result._host, result._task, result._result
 
-    def marked(text: str, *, as_template: bool) -> Any:
-        return text if as_template else wrap_var(text)
+    def marked(value: Any, *, as_template: bool) -> Any:
+        return value if as_template else wrap_var(value)
 
     def may_be_templated(text: str) -> bool:
         return not hasattr(text, "__UNSAFE__")

@@ -56,19 +56,20 @@ class Origins:
     def __init__(self) -> None:
         # Each object is held, so that no other gets its id.
         self._by_id: dict[int, tuple[object, Origin]] = {}
-        self._by_name_and_value: dict[tuple[object, object], Origin] = {}
+        self._small: dict[tuple[object, object], list[tuple[object, Origin]]] = {}
 
     def note(self, value: Any, origin: Origin, name: object = None) -> None:
-        # Python shares one object between equal small values.
+        # Python shares one object between equal small values, so those are known by their variable's name.
         if isinstance(value, dict | list) or (isinstance(value, str) and len(value) > 1):
             self._by_id.setdefault(id(value), (value, origin))
         elif name is not None and isinstance(value, str | int | float):
-            self._by_name_and_value.setdefault((name, value), origin)
+            self._small.setdefault((name, value), []).append((name, origin))
 
     def of(self, value: Any, name: object = None) -> Origin | None:
         if id(value) in self._by_id:
             return self._by_id[id(value)][1]
-        return self._by_name_and_value.get((name, value)) if isinstance(value, str | int | float) else None
+        found = self._small.get((name, value), []) if isinstance(value, str | int | float) else []
+        return next((origin for own, origin in found if own is name), found[0][1] if found else None)
 
 
 class Files:

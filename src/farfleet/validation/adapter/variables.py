@@ -45,7 +45,8 @@ class HostVariables:
     def locate(self, variable: str, place: Place = (), filled: Any = None) -> str:
         """Describe a place by the file and line that as much of it as exists came from."""
         origin_of, value = self.files.origins.of, self.raw[variable]
-        origin = origin_of(value, variable) or origin_of(next(key for key in self.raw if key == variable))
+        name_as_read = next(key for key in self.raw if key == variable)
+        origin = origin_of(value, name_as_read) or origin_of(name_as_read)
         value = value if filled is None else filled
         for part in place:
             if isinstance(value, Mapping):
@@ -54,8 +55,8 @@ class HostVariables:
                 key = part if isinstance(value, list) and isinstance(part, int) and part < len(value) else None
             if key is None:
                 break
-            value = value[key]
-            origin = origin_of(key) or origin_of(value) or (origin and origin.inside(key))
+            parent, value = origin_of(value) or origin, value[key]
+            origin = origin_of(key) or origin_of(value) or (parent and parent.inside(key))
         name = dotted([variable, *place])
         return f"{origin}: {name}" if origin else name
 
@@ -85,8 +86,9 @@ class HostVariables:
         causes = list(_causes_of(error))
         if lookup := next((cause for cause in causes if isinstance(cause, LookupWanted)), None):
             return Level.UNCHECKED, f"this needs a {'vault password' if str(lookup) == VAULT else 'lookup'}.", ""
-        # Before 2.19, each variable that a template goes through wraps the error in another.
+        # Before 2.19, each variable that a template goes through wraps the error, and repeats its message.
         message = str(error).rpartition("original message: ")[2].partition("\n")[0].rstrip(".")
+        message = ". ".join(dict.fromkeys(message.split(". ")))
         if not any(isinstance(cause, AnsibleUndefinedVariable) for cause in causes):
             return Level.ERROR, message, "Correct the template."
         if FACT.search(message) or "ansible_facts" in template:
