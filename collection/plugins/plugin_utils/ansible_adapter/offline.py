@@ -127,7 +127,7 @@ class IniPlugin(ini.InventoryModule):
 
 
 @contextmanager
-def offline(config: AnsibleConfig) -> Iterator[None]:
+def isolated(config: AnsibleConfig) -> Iterator[None]:
     """Run no lookup, no vars plugin and no fact cache."""
     with ExitStack() as stack:
         _load_plugins(stack, config["COLLECTIONS_PATHS"])

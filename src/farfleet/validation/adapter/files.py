@@ -6,12 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
-from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.config import (
-    VARIABLE_FOLDERS as VARIABLE_FOLDERS,
-)
-from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.config import AnsibleConfig
-from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.offline import Loader
-from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.releases import marked
+from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter import config, offline, releases
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import (
     Document,
     Encrypted,
@@ -21,7 +16,8 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents imp
 
 from ..findings import Findings
 
-Settings = AnsibleConfig
+Settings = config.AnsibleConfig
+VARIABLE_FOLDERS = config.VARIABLE_FOLDERS
 # Set for a host that has variables which could not be read.
 INCOMPLETE = "_farfleet_incomplete"
 # How Ansible writes `!vault` and `!unsafe` in JSON.
@@ -78,7 +74,7 @@ class Files:
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
         self.origins = Origins()
-        self.loader = Loader(self._read)
+        self.loader = offline.Loader(self._read)
 
     def _read(self, name: str) -> Any:
         self.findings.files.add(Path(name))
@@ -95,7 +91,7 @@ class Files:
     def _for_ansible(self, value: Any, origin: Origin, is_unsafe: bool = False) -> Any:
         if isinstance(value, Encrypted) or (isinstance(value, dict) and VAULT in value):
             # Lookups are refused, so this stops every template that uses the value.
-            value = marked(f"{{{{ lookup('{VAULT}') }}}}", as_template=True)
+            value = releases.marked(f"{{{{ lookup('{VAULT}') }}}}", as_template=True)
         elif isinstance(value, dict) and UNSAFE in value:
             return self._for_ansible(value[UNSAFE], origin, is_unsafe=True)
         elif isinstance(value, dict):
@@ -106,6 +102,6 @@ class Files:
         elif isinstance(value, list):
             value = [self._for_ansible(item, origin.inside(at), is_unsafe) for at, item in enumerate(value)]
         elif isinstance(value, str) and "{" in value:
-            value = marked(value, as_template=not is_unsafe)
+            value = releases.marked(value, as_template=not is_unsafe)
         self.origins.note(value, origin, origin.place[-1] if origin.place else None)
         return value

@@ -11,15 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter import offline, releases
 from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.action import plain
 from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.config import AnsibleConfig
-from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.offline import (
-    BadInventory,
-    IniPlugin,
-    StaticInventory,
-    offline,
-)
-from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.releases import untested_release_warning
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Document, read_text
 
 from ..findings import Findings, Level
@@ -39,7 +33,7 @@ class Inventory:
 @contextmanager
 def open_inventory(sources: Sequence[Path], config: AnsibleConfig, findings: Findings) -> Iterator[Inventory]:
     with _offline_files(config, findings) as files:
-        inventory, is_complete = StaticInventory(files.loader, sources), True
+        inventory, is_complete = offline.StaticInventory(files.loader, sources), True
         for path in (path for source in sources for path in _files_in(Path(os.path.abspath(source)), config)):
             try:
                 is_complete &= _read(path, inventory, files)
@@ -64,12 +58,12 @@ def open_variables(paths: Sequence[Path], config: AnsibleConfig, findings: Findi
 
 @contextmanager
 def _offline_files(config: AnsibleConfig, findings: Findings) -> Iterator[Files]:
-    if warning := untested_release_warning():
+    if warning := releases.untested_release_warning():
         findings.warning(warning, "", "")
     for name in config["VARIABLE_PLUGINS_ENABLED"]:
         if not name.endswith("host_group_vars"):
             findings.unchecked("this vars plugin is not run", name)
-    with offline(config):
+    with offline.isolated(config):
         yield Files(findings)
 
 
@@ -80,7 +74,7 @@ def _files_in(path: Path, config: AnsibleConfig) -> list[Path]:
     return [file for entry in entries for file in _files_in(entry, config)]
 
 
-def _read(path: Path, inventory: StaticInventory, files: Files) -> bool:
+def _read(path: Path, inventory: offline.StaticInventory, files: Files) -> bool:
     """Return False for a file whose hosts cannot be known offline."""
     files.findings.files.add(path)
     kind = kind_of(path)
@@ -93,11 +87,11 @@ def _read(path: Path, inventory: StaticInventory, files: Files) -> bool:
         cause = "Ansible cannot read such an inventory with a byte order mark"
         raise InvalidInput(cause, where=f"{path}:1", remedy="Save it as UTF-8 without one.")
     document = Document(None, str(path))
-    ini = IniPlugin(lambda name, value, line: files.origins.note(value, Origin(document, line=line), name))
+    ini = offline.IniPlugin(lambda name, value, line: files.origins.note(value, Origin(document, line=line), name))
     plugin = "toml" if path.suffix == ".toml" else ini if kind is Kind.TEXT_INVENTORY else "yaml"
     try:
         inventory.read(path, plugin, lambda warning: _report(warning, path, files.findings))
-    except BadInventory as error:
+    except offline.BadInventory as error:
         message = re.sub(r"<class '[\w.]*?(?:_AnsibleTagged)?(\w+)'>", r"\1", " ".join(str(error).split()))[:300]
         # Where Ansible gives no line, it may name the group.
         group = re.search(r'"([^"]+)" group', message)

@@ -10,9 +10,8 @@ from typing import Any
 from ansible.errors import AnsibleError, AnsibleUndefinedVariable
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
+from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter import offline, releases
 from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.action import plain
-from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.offline import LookupWanted
-from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.releases import is_omitted, may_be_templated
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import MAX_DEPTH, Place, dotted
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import suggest
 
@@ -65,26 +64,26 @@ class HostVariables:
             items: dict[Any, Any] = {}
             for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
                 at = plain(key) if isinstance(value, Mapping) else len(items)
-                if not is_omitted(filled := self._fill(item, (*place, at), unknown, depth)):
+                if not releases.is_omitted(filled := self._fill(item, (*place, at), unknown, depth)):
                     items[key] = filled
             copy = items if isinstance(value, Mapping) else list(items.values())
             if origin := self.files.origins.of(value):
                 self.files.origins.note(copy, origin)
             return copy
-        if not (isinstance(value, str) and "{" in value and may_be_templated(value)):
+        if not (isinstance(value, str) and "{" in value and releases.may_be_templated(value)):
             return value
         reference = PLAIN_REFERENCE.fullmatch(value)
         if reference and reference[1] in self.raw and reference[1] != "hostvars" and depth < MAX_DEPTH:
             return self._fill(self.raw[reference[1]], place, unknown, depth + 1)
         try:
             return self.files.loader.render(value, self.raw)
-        except (AnsibleError, LookupWanted) as error:
+        except (AnsibleError, offline.LookupWanted) as error:
             unknown.append((place, *self._explain(error, value)))
             return UNKNOWN
 
     def _explain(self, error: Exception, template: str) -> tuple[Level, str, str]:
         causes = list(_causes_of(error))
-        if lookup := next((cause for cause in causes if isinstance(cause, LookupWanted)), None):
+        if lookup := next((cause for cause in causes if isinstance(cause, offline.LookupWanted)), None):
             return Level.UNCHECKED, f"this needs a {'vault password' if str(lookup) == VAULT else 'lookup'}.", ""
         # Before 2.19, each variable that a template goes through wraps the error, and repeats its message.
         message = str(error).rpartition("original message: ")[2].partition("\n")[0].rstrip(".")
