@@ -5,8 +5,10 @@ NODE_PYTHON ?= python3.9
 OLDEST_ANSIBLE ?= 2.16.3
 NEWEST_ANSIBLE ?= 2.22.0
 NEWEST_PYTHON ?= python3.13
-ANSIBLE_TESTS ?= tests/playbooks/test_reconcile.py tests/playbooks/test_pull.py tests/playbooks/test_audit.py \
-	tests/farfleet/validation/test_validate.py tests/docs/test_attributes.py
+ANSIBLE_TESTS ?= $(addprefix tests/playbooks/,test_rolling_commands.py test_audit.py test_capture.py test_mlu.py \
+	test_conventions.py test_pull.py::test_a_node_follows_its_repository \
+	test_reconcile.py::test_a_plain_task_plans_the_whole_pool_in_batches_of_one) \
+	tests/plugin_utils/ansible_adapter tests/farfleet/validation/test_validate.py tests/docs/test_attributes.py
 DIST = dist
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # The tests start thousands of Pythons; each would compile the same files again.

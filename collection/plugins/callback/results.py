@@ -1,3 +1,4 @@
+# Licensed under the GNU General Public License, version 3 or later.
 """Hands task results to the farfleet command."""
 
 from __future__ import annotations
@@ -7,7 +8,7 @@ name: results
 type: stdout
 short_description: Print each task result as a line of JSON (private)
 description: The C(farfleet) command reads a fleet through this callback.
-author: The farfleet maintainers
+author: The farfleet maintainers (!UNKNOWN)
 """
 
 import json

@@ -1,5 +1,6 @@
 """What must hold on every release of ansible-core. CI runs this on the oldest and the newest."""
 
+import re
 import shutil
 import sys
 
@@ -74,3 +75,10 @@ farfleet_reconcile:
     assert "{{ kept }}" in str(run.of("reconcile")["a"])
     assert node.mode(0) == (True, True)
     assert "example.com/a=hidden\n" in node.path(FEATURE_FILE).read_text()
+
+
+def test_ci_runs_on_both_ends_of_the_supported_range():
+    makefile = (CHECKOUT / "Makefile").read_text()
+    assert "NEWEST_ANSIBLE ?= {}.{}.".format(*releases.NEWEST_TESTED) in makefile
+    oldest = re.search(r"OLDEST_ANSIBLE \?= (\d+\.\d+)", makefile)[1]
+    assert f'">={oldest}.0"' in (CHECKOUT / "collection/meta/runtime.yml").read_text()
