@@ -107,9 +107,9 @@ def suggest(word: object, choices: Iterable[object]) -> str:
 
 
 def _explain(error: ValidationError) -> Iterator[tuple[Place, str, str]]:
+    """Yield places, each with a cause and a remedy."""
     from jsonschema.exceptions import best_match
 
-    """Yield places, each with a cause and a remedy."""
     schema = error.schema if isinstance(error.schema, dict) else {}
     place, advice = list(error.absolute_path), schema.get("x-remedy", "")
     # Of several allowed forms, explain the one that has the value's type.

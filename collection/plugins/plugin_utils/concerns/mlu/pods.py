@@ -85,9 +85,7 @@ class _Checker:
                 if group == "initContainers":
                     self._error(here, "an init container cannot have sMLU", "Move the request to a container.")
                 elif (sharers := sharers + 1) > 1:
-                    self._error(
-                        here, "only one container of a pod can have sMLU", "ObjectStep this one in a pod of its own."
-                    )
+                    self._error(here, "only one container of a pod can have sMLU", "Put this one in a pod of its own.")
 
     def _amounts(self, place: Place, resources: dict[Any, Any]) -> dict[str, int]:
         """Return the well-formed limits on resources that the declaration offers."""
@@ -98,7 +96,7 @@ class _Checker:
         for name, amount in requests.items():
             if str(limits.get(name)) != str(amount):
                 cause = "Kubernetes needs a limit equal to this request"
-                self._error((*place, "requests", name), cause, f"ObjectStep `{name}: {amount}` under limits.")
+                self._error((*place, "requests", name), cause, f"Put `{name}: {amount}` under limits.")
         amounts = {}
         for name, amount in limits.items():
             here = (*place, "limits", name)
