@@ -13,7 +13,7 @@ from importlib import import_module
 from typing import Any
 
 from .core.converge import converge, preview
-from .core.errors import FarfleetError, from_os_error
+from .core.errors import FarfleetError, explained
 from .core.host import Host
 from .core.outcome import Preview
 from .core.request import Request
@@ -63,10 +63,8 @@ def handle(request: Request, *, check_mode: bool) -> dict[str, Any]:
             return {"changed": False, **_load(ANSWERERS[request.name]).answer(request, host)}
         resources = CONCERNS[request.name].resources(request, host)
         return converge(resources, request.policy, check_mode=check_mode, host=host)
-    except FarfleetError as error:
-        return error.as_result()
-    except OSError as error:
-        return from_os_error(error).as_result()
+    except (FarfleetError, OSError) as error:
+        return explained(error).as_result()
 
 
 def survey(asked: SurveyRequest) -> SurveyAnswer:
@@ -87,10 +85,8 @@ def _preview(request: Request, host: Host) -> Preview:
         if request.name in ANSWERERS:
             return Preview(values=_load(ANSWERERS[request.name]).answer(request, host))
         return preview(CONCERNS[request.name].resources(request, host), request.policy)
-    except FarfleetError as error:
-        return Preview(failure=error.failure)
-    except OSError as error:
-        return Preview(failure=from_os_error(error).failure)
+    except (FarfleetError, OSError) as error:
+        return Preview(failure=explained(error).failure)
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -7,11 +7,7 @@ from importlib import import_module
 
 import click
 
-from ansible_collections.farfleet.node.plugins.module_utils.core.errors import (
-    FarfleetError,
-    from_missing_library,
-    from_os_error,
-)
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, explained
 
 # Each names a module here that defines `command`. It is imported on use, as the solver and Ansible are slow to load.
 COMMANDS = ("demo", "init", "validate", "plan", "audit", "run", "profile", "status", "cancel", "retry", "export")
@@ -40,9 +36,5 @@ def cli() -> None:
 def main() -> None:
     try:
         cli(prog_name="farfleet")
-    except FarfleetError as error:
-        sys.exit(f"error: {error}")
-    except OSError as error:
-        sys.exit(f"error: {from_os_error(error)}")
-    except ModuleNotFoundError as error:
-        sys.exit(f"error: {from_missing_library(error)}")
+    except (FarfleetError, OSError, ModuleNotFoundError) as error:
+        sys.exit(f"error: {explained(error)}")

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from .errors import FarfleetError, NotConverged, RebootRequired, from_os_error
+from .errors import FarfleetError, NotConverged, RebootRequired, explained
 from .host import Host
 from .outcome import Outcome, Preview
 from .steps import Policy, Step
@@ -116,13 +116,12 @@ def _apply(differences: Sequence[Difference]) -> list[Difference]:
             guards.enter_context(difference.resource.guard(steps_of(differences)))
         try:
             return [_apply_and_verify(difference, completed) for difference in differences]
-        except RebootRequired as staged:
-            _note_progress(staged, completed)
-            raise
         except (FarfleetError, OSError) as cause:
-            error = from_os_error(cause) if isinstance(cause, OSError) else cause
-            _note_progress(error, completed)
-            _note_restoring(error, _restore(differences))
+            error = explained(cause)
+            # Even a first step that failed may have done half of its work.
+            error.details.update(changed=True, completed=[step.to_json() for step in completed])
+            if not isinstance(error, RebootRequired):
+                _note_restoring(error, _restore(differences))
             raise error from cause.__cause__
         except (Exception, KeyboardInterrupt):
             _restore(differences)
@@ -157,11 +156,6 @@ def _restore(differences: Sequence[Difference]) -> list[str]:
         except (FarfleetError, OSError) as error:
             failures.append(f"{difference.resource.name}: {error}")
     return failures
-
-
-def _note_progress(error: FarfleetError, completed: Sequence[Step]) -> None:
-    # Even a first step that failed may have done half of its work.
-    error.details.update(changed=True, completed=[step.to_json() for step in completed])
 
 
 def _note_restoring(error: FarfleetError, failures: Sequence[str]) -> None:

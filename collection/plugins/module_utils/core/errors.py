@@ -112,7 +112,7 @@ class NotConverged(FarfleetError):
     kind = "not_converged"
 
 
-def from_missing_library(error: ModuleNotFoundError) -> FarfleetError:
+def _from_missing_library(error: ModuleNotFoundError) -> FarfleetError:
     library = str(error.name).partition(".")[0]
     remedy = f"Run `pip install {library}` for the Python that runs farfleet."
     if library in ("numpy", "ortools"):
@@ -123,11 +123,20 @@ def from_missing_library(error: ModuleNotFoundError) -> FarfleetError:
     return Unsupported(f"the Python library {library} is not installed", remedy=remedy)
 
 
-def from_os_error(error: OSError) -> FarfleetError:
+def explained(error: FarfleetError | OSError | ModuleNotFoundError) -> FarfleetError:
+    """Give a place and a remedy to the errors of Python's own that a user can put right."""
+    if isinstance(error, FarfleetError):
+        return error
+    if isinstance(error, ModuleNotFoundError):
+        return _from_missing_library(error)
     cause, where = error.strerror or str(error), str(error.filename or "")
     if isinstance(error, PermissionError):
         return NoPermission(cause, where=where, remedy="Run as root, for example with `become: true`.")
     return FarfleetError(cause, where=where, remedy="Put that right and run again.")
+
+
+def newer_format(version: int, where: str) -> Unsupported:
+    return Unsupported(f"format version {version} comes from a newer farfleet", where=where, remedy="Upgrade farfleet.")
 
 
 def failure_in(result: Mapping[str, Any]) -> Failure | None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from .errors import FarfleetError, Unsupported
+from .errors import FarfleetError, newer_format
 from .host import Host
 
 STATE_DIR = "/var/lib/farfleet"
@@ -40,9 +40,7 @@ class StateFile:
                 remedy="Restore it from a backup, or move it aside and run again.",
             ) from error
         if version > self.version:
-            raise Unsupported(
-                f"format version {version} comes from a newer farfleet", where=self.path, remedy="Upgrade farfleet."
-            )
+            raise newer_format(version, self.path)
         return document
 
     @contextmanager

@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ...module_utils.core.errors import FarfleetError, InvalidInput, from_missing_library, from_os_error
+from ...module_utils.core.errors import FarfleetError, InvalidInput, explained
 from ...module_utils.core.request import Request
 from ...module_utils.core.steps import Policy
 from ...module_utils.registry import CONCERNS
@@ -40,12 +40,8 @@ class FarfleetAction(AnsibleAction):
     def result(self) -> Result:
         try:
             return self.act()
-        except FarfleetError as error:
-            return error.as_result()
-        except OSError as error:
-            return from_os_error(error).as_result()
-        except ModuleNotFoundError as error:
-            return from_missing_library(error).as_result()
+        except (FarfleetError, OSError, ModuleNotFoundError) as error:
+            return explained(error).as_result()
 
     def variable(self, name: str) -> Any:
         return converted_variable(name, self.templated(name))

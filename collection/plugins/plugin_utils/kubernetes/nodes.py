@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from typing import Any
 from urllib.parse import quote
 
-from ...module_utils.core.errors import FarfleetError, InvalidInput, Unsupported
+from ...module_utils.core.errors import FarfleetError, InvalidInput, newer_format
 from .client import Api, Object, annotations_of
 
 NODES = "/api/v1/nodes"
@@ -60,8 +60,7 @@ class Annotation:
             remedy = "Restore or remove it with `kubectl annotate node`."
             raise FarfleetError("this is not farfleet's record", where=where, remedy=remedy) from error
         if version > self.version:
-            cause = f"format version {version} comes from a newer farfleet"
-            raise Unsupported(cause, where=where, remedy="Upgrade farfleet.")
+            raise newer_format(version, where)
         return document
 
     def patch(self, document: Mapping[str, Any] | None) -> dict[str, str | None]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ....module_utils.concerns.reconcile.plans.plan import VERSION
 from ....module_utils.concerns.reconcile.plans.share import PoolPlan
-from ....module_utils.core.errors import InvalidInput, Unsupported
+from ....module_utils.core.errors import InvalidInput, newer_format
 from ...inputs import schemas
 from ...inputs.documents import read_document
 
@@ -33,9 +33,7 @@ def read(path: Path) -> PoolPlan | None:
     document = read_document(path)
     version = document.data.get("version") if isinstance(document.data, dict) else None
     if isinstance(version, int) and version > VERSION:
-        raise Unsupported(
-            f"format version {version} comes from a newer farfleet", where=str(path), remedy="Upgrade farfleet."
-        )
+        raise newer_format(version, str(path))
     if faults := schemas.faults("pool_plan", document.data, document.locate):
         raise InvalidInput(
             f"this is not a pool's plan: {faults[0].cause}",

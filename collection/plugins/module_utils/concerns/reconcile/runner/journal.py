@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ....core.errors import FarfleetError, Unsupported
+from ....core.errors import FarfleetError, newer_format
 from ....core.host import write_atomically
 
 VERSION = 1
@@ -85,8 +85,7 @@ class Journal:
                 remedy="Restore the file from a backup. Moving it aside runs this node's tasks again.",
             ) from error
         if is_newer:
-            cause = f"format version {version} comes from a newer farfleet"
-            raise Unsupported(cause, where=str(self.path), remedy="Upgrade farfleet.")
+            raise newer_format(version, str(self.path))
         self._offset += len(line) + 1
         self._lines += 1
         return event

@@ -11,7 +11,7 @@ from functools import partial
 from subprocess import DEVNULL
 
 from ....core.converge import converge
-from ....core.errors import FarfleetError, Locked, from_os_error
+from ....core.errors import FarfleetError, Locked, explained
 from ....core.host import Host
 from ....core.steps import Policy
 from ....core.waiting import wait_for
@@ -40,7 +40,7 @@ def main(arguments: Sequence[str]) -> int:
     except Locked:
         return 0
     except OSError as error:
-        raise from_os_error(error) from error
+        raise explained(error) from error
     return 0
 
 
