@@ -89,7 +89,9 @@ class NodeBatch:
 
     def ask(self, name, options, check_mode=False, **policy):
         options = json.loads(json.dumps(options))
-        return json.loads(json.dumps(agent.handle(Request(name, options, Policy.parse(policy)), check_mode=check_mode)))
+        return json.loads(
+            json.dumps(agent.handle(Request(name, options, Policy.from_json(policy)), check_mode=check_mode))
+        )
 
     def hand_over(self, layout, tasks=None, *, start=False, earlier=None, check_mode=False, policy=None, **options):
         """`tasks` has TaskSpec fields by name; one with no command traces itself."""

@@ -35,7 +35,7 @@ class CpusetNode:
             yield node
 
     def converge(self, *partitions, allow=(), check=False, **options):
-        policy = Policy.parse({"allow": allow})
+        policy = Policy.from_json({"allow": allow})
         return agent.handle(Request("cpusets", {"partitions": list(partitions), **options}, policy), check_mode=check)
 
     def settle(self, *partitions, **options):

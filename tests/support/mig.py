@@ -25,7 +25,7 @@ def mig(node, *entries, check=False, allow=(), scheduler=None, drain_follows=Fal
     policy = {"allow": allow, "scheduler": scheduler, "drain_follows": drain_follows, "lock_timeout": lock_timeout}
     options = {"busy_timeout": 0, **({"gpus": list(entries)} if entries else {}), **options}
     with node.activate():
-        return agent.handle(Request("mig", options, Policy.parse(policy)), check_mode=check)
+        return agent.handle(Request("mig", options, Policy.from_json(policy)), check_mode=check)
 
 
 def converged(node, *entries, **options):

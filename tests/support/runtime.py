@@ -83,7 +83,7 @@ class Site:
 
     def attempt(self, *, check=False, allow=(), **options):
         with self.node.activate():
-            return agent.handle(Request("runtime", options, Policy.parse({"allow": allow})), check_mode=check)
+            return agent.handle(Request("runtime", options, Policy.from_json({"allow": allow})), check_mode=check)
 
     def killed_at(self, change, **options):
         """Run in a child that is killed just before its nth change to the node. Return whether it got that far."""

@@ -15,8 +15,8 @@ class ActionModule(FarfleetAction):
         options = converted("batch", self.arguments())
         schemas.require_valid("batch", Document(options, "options"))
         if options.get("action") != "wait":
-            return self.ask_node(Request("batch", options, Policy.parse(options)))
-        result = batches.wait(self, options.get("name"), Policy.parse(options))
+            return self.ask_node(Request("batch", options, Policy.from_json(options)))
+        result = batches.wait(self, options.get("name"), Policy.from_json(options))
         for batch in reports_in(result):
             result |= batches.failure_of(batch)
         return result

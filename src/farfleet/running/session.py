@@ -61,7 +61,7 @@ class Session:
         self.host, self.narrator = Host.local(read_only=self.is_whole), narrator
         self.login = accounts.login_user(self.host)
         self.batch = Batch(self.host, f"run on {self.gpu}", own_store())
-        self._policy, self._step = Policy.parse({"allow": allow}), step
+        self._policy, self._step = Policy.from_json({"allow": allow}), step
         self._settings = progress.BatchSettings(
             logs=os.path.abspath(f"logs-{date.today().isoformat()}"),
             log_user=self.login,

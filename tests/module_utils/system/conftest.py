@@ -19,7 +19,7 @@ class ManagedNode(SimulatedNode):
         return Host(self.root, read_only=False)
 
     def attempt(self, concern, *, check=False, allow=(), **options):
-        return agent.handle(Request(concern, options, Policy.parse({"allow": allow})), check_mode=check)
+        return agent.handle(Request(concern, options, Policy.from_json({"allow": allow})), check_mode=check)
 
     def converge(self, concern, **options):
         result = self.attempt(concern, **options)

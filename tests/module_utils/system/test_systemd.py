@@ -28,7 +28,7 @@ def test_a_reload_needs_an_opt_in_only_beside_exposed_containers():
     harmless, harmful = (daemon_reload_step(exposed, Step) for exposed in ([], ["container 0123 (pid 100)"]))
 
     Policy().require([harmless])
-    Policy.parse({"allow": ["daemon_reload"]}).require([harmful])
+    Policy.from_json({"allow": ["daemon_reload"]}).require([harmful])
     with pytest.raises(Refused, match=r"GPUs away from container 0123 \(pid 100\).*add daemon_reload"):
         Policy().require([harmful])
     assert harmless.to_json()["disruption"] == "daemon_reload"

@@ -13,7 +13,7 @@ sys.path.insert(0, {bundle.INSTALLED_AGENT!r})
 from farfleet_agent import agent
 from farfleet_agent.core.steps import Policy
 options = json.load(sys.stdin)
-print(json.dumps(agent.handle(agent.Request("cpusets", options, Policy.parse(options)), check_mode=False)))
+print(json.dumps(agent.handle(agent.Request("cpusets", options, Policy.from_json(options)), check_mode=False)))
 """
 # bpf(BPF_PROG_QUERY) for BPF_CGROUP_DEVICE: the ids of the programs that hold a cgroup's device rules.
 DEVICE_RULES = """

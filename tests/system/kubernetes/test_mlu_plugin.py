@@ -57,7 +57,7 @@ class Site:
             self.plugin_host(host, each | {"nodes": [host]}) for host, each in (inventory or {}).items()
         )
         plugin_host = plugin_hosts.get(plugin_host.host, plugin_host)
-        policy = Policy.parse({"allow": allow})
+        policy = Policy.from_json({"allow": allow})
         resource = groups.resource_for(plugin_host, groups.group_of([plugin_host], plugin_hosts, nodes), policy)
         return converge([resource], policy, check_mode=check)
 
@@ -284,7 +284,7 @@ def test_hosts_switch_one_at_a_time_and_a_failure_spares_those_done(site):
 
     site.fails = lambda mode, node: False
     plugin_hosts = groups.assign(site.plugin_host(host, SHARING | {"nodes": [host]}) for host in inventory)
-    draining = Policy.parse({"allow": ["drain"], "scheduler": "kubernetes", "drain_follows": True})
+    draining = Policy.from_json({"allow": ["drain"], "scheduler": "kubernetes", "drain_follows": True})
     previews = groups.preview(plugin_hosts, dict.fromkeys(plugin_hosts, draining))
     needs = {host: [need for step in each.steps for need in step.needs] for host, each in previews.items()}
     assert (needs, previews["a"].steps) == ({"a": [], "b": [], "c": ["drain"]}, ())

@@ -50,12 +50,14 @@ def _read(kind: Any, data: Any) -> Any:
     container, inner = get_origin(kind), get_args(kind)
     if data is None or kind is Any:
         return data
-    if container is Mapping:
+    if container in (Mapping, dict):
         return {key: _read(inner[1], item) for key, item in data.items()}
-    if container in (Sequence, tuple, frozenset):
+    if container in (Sequence, list, tuple, frozenset):
         return (list if container is Sequence else container)(_read(inner[0], item) for item in data)
     if container:  # A union, which has the type first and None last.
         return _read(inner[0], data)
     if hasattr(kind, "from_json"):
         return kind.from_json(data)
+    if hasattr(kind, "_fields"):  # A named tuple travels as a list.
+        return kind._make(map(_read, _field_types(kind).values(), data))
     return _read_fields(kind, data) if is_dataclass(kind) else kind(data) if issubclass(kind, Enum) else data

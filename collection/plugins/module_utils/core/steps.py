@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, Optional
@@ -70,15 +70,6 @@ class Policy(JsonValue):
     # Set for the preview that precedes a drain, which will take the occupants away.
     drain_follows: bool = False
     lock_timeout: float = DEFAULT_LOCK_TIMEOUT
-
-    @classmethod
-    def parse(cls, options: Mapping[str, Any]) -> Policy:
-        return cls(
-            allow=frozenset(map(OptIn, options.get("allow", ()))),
-            scheduler=options.get("scheduler"),
-            drain_follows=options.get("drain_follows", False),
-            lock_timeout=options.get("lock_timeout", DEFAULT_LOCK_TIMEOUT),
-        )
 
     def require(self, steps: Sequence[Step]) -> None:
         if refusal := self.refusal(steps):

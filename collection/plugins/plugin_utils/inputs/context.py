@@ -51,7 +51,7 @@ class Context:
         if scheduler is not None:
             schemas.require_valid("scheduler", Document(scheduler, "farfleet_scheduler"))
             fields["scheduler"] = scheduler["name"]
-        policy = Policy.parse(fields)
+        policy = Policy.from_json(fields)
         return replace(policy, allow=policy.allow - CONTROLLER_OPT_INS) if self.is_pulled else policy
 
     def survey_policy(self, declaration: Mapping[str, Any]) -> Policy:

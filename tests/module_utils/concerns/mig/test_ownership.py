@@ -15,7 +15,7 @@ SLICES = {"profiles": {"1g.10gb": 7}}
 
 
 def run(node, build, allow=()):
-    policy = Policy.parse({"allow": allow})
+    policy = Policy.from_json({"allow": allow})
     with node.activate():
         host = Host.local(read_only=False)
         return converge(build(host, policy), policy, check_mode=False, host=host)

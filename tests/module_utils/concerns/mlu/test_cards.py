@@ -21,7 +21,7 @@ def node(tmp_path):
 
 
 def run(options, check=False, **policy):
-    return agent.handle(Request("mlu", options, Policy.parse(policy)), check_mode=check)
+    return agent.handle(Request("mlu", options, Policy.from_json(policy)), check_mode=check)
 
 
 def describe():

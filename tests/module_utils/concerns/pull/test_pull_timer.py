@@ -28,7 +28,9 @@ def node(tmp_path):
 
 def pull(node, check=False, allow=(), **options):
     with node.activate():
-        return agent.handle(Request("pull", {**OPTIONS, **options}, Policy.parse({"allow": allow})), check_mode=check)
+        return agent.handle(
+            Request("pull", {**OPTIONS, **options}, Policy.from_json({"allow": allow})), check_mode=check
+        )
 
 
 def actions(result):

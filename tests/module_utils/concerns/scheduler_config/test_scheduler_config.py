@@ -41,7 +41,7 @@ def write(node, path, text):
 
 
 def run(module="scheduler_config", *, check=False, allow=(), **options):
-    return agent.handle(Request(module, options, Policy.parse({"allow": allow})), check_mode=check)
+    return agent.handle(Request(module, options, Policy.from_json({"allow": allow})), check_mode=check)
 
 
 def settle(module="scheduler_config", **options):

@@ -30,7 +30,7 @@ def halves(*devices, **options):
 
 
 def survey(node, requests, allow):
-    listed = [Request(name, options, Policy.parse({"allow": allow})) for name, options in requests.items()]
+    listed = [Request(name, options, Policy.from_json({"allow": allow})) for name, options in requests.items()]
     with node.activate():
         return agent.survey(SurveyRequest(listed)).previews
 

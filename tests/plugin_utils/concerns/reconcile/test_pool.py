@@ -28,7 +28,7 @@ def wide_task(name="wide"):
 
 def ask(node, name, options, allow=(), check_mode=False):
     with node.activate():
-        result = agent.handle(Request(name, options, Policy.parse({"allow": allow})), check_mode=check_mode)
+        result = agent.handle(Request(name, options, Policy.from_json({"allow": allow})), check_mode=check_mode)
     return json.loads(json.dumps(result))
 
 

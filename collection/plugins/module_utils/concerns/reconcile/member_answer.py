@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ...core.json_value import JsonValue
 from .plans.plan import Place
 from .plans.share import Share
 
@@ -32,13 +33,9 @@ class MemberBatch(NamedTuple):
     tasks: Mapping[str, KnownTask]
     made: Sequence[Place]
 
-    @classmethod
-    def from_json(cls, rows: Mapping[str, Any], made: Sequence[Any]) -> MemberBatch:
-        tasks = {name: KnownTask._make([*facts, at and Place(*at)]) for name, (*facts, at) in rows.items()}
-        return cls(tasks, list(map(Place._make, made)))
 
-
-class MemberAnswer(NamedTuple):
+@dataclass(frozen=True)
+class MemberAnswer(JsonValue):
     # As `node_info` returns them, and the UUIDs that `devices` selects, where that is declared.
     gpus: Sequence[Mapping[str, Any]]
     selected: Sequence[str] | None
@@ -47,20 +44,7 @@ class MemberAnswer(NamedTuple):
     # The rest is filled in only where tasks are run or profiled. The key is hidden by `specs.masked`.
     masked_key: str = ""
     salt: str = ""
-    batches: Mapping[str, MemberBatch] = {}
-    timings: Timings = Timings({}, {})
+    batches: Mapping[str, MemberBatch] = field(default_factory=dict)
+    timings: Timings = field(default_factory=lambda: Timings({}, {}))
     held_gpus: Sequence[str] = ()
     task_cores: int | None = None
-
-    def to_json(self) -> dict[str, Any]:
-        shares = [share.to_json() for share in self.shares]
-        # Named tuples become lists, because Ansible keeps no other sequence in a variable.
-        return dict(json.loads(json.dumps(self._asdict() | {"shares": shares})))
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> MemberAnswer:
-        return cls._make(fields[name] for name in cls._fields)._replace(
-            shares=list(map(Share.from_json, fields["shares"])),
-            batches={workload: MemberBatch.from_json(*batch) for workload, batch in fields["batches"].items()},
-            timings=Timings(*fields["timings"]),
-        )

@@ -6,7 +6,7 @@ import math
 import secrets
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...core.converge import AnyResource
@@ -71,7 +71,8 @@ def with_batches(member: MemberAnswer, request: Request, host: Host, gpus: Seque
     partitions = cores.partitions(host)
     if (previewed := request.previewed("cpusets").get("partitions")) is not None:
         partitions = {each["name"]: cpulist.parse(each["cpus"]) for each in previewed}
-    return member._replace(
+    return replace(
+        member,
         salt=salt,
         masked_key=masked(node_key(host), request.options["nonce"], salt),
         batches={batch.workload: _member_batch(batch.progress) for batch in batches(host)},

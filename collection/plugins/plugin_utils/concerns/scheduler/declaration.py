@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ....module_utils.core.errors import FarfleetError, InvalidInput
+from ....module_utils.core.json_value import JsonValue
 from ....module_utils.registry import CONCERNS
 from ...inputs import schemas
 from ...inputs.context import Context
@@ -19,7 +20,7 @@ COMMAND_KEYS = ("drain_command", "resume_command")
 
 
 @dataclass(frozen=True)
-class Scheduler:
+class Scheduler(JsonValue):
     name: str
     node_name: str
     # A number of nodes, or a percentage such as 25%.
@@ -37,9 +38,7 @@ class Scheduler:
     @classmethod
     def parse(cls, options: Mapping[str, Any], host: str) -> Scheduler:
         """Fill in the schema's defaults. The options are valid."""
-        fields: dict[str, Any] = {"node_name": host, **schemas.defaults("scheduler"), **options}
-        fields |= {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
-        return cls(**fields)
+        return cls.from_json({"node_name": host, **schemas.defaults("scheduler"), **options})
 
     @property
     def is_kubernetes(self) -> bool:
