@@ -112,12 +112,12 @@ class Host:
         self.require_writable()
         self.path(node_path).unlink(missing_ok=True)
 
-    def put(self, node_path: str, text: str | None) -> None:
+    def put(self, node_path: str, text: str | None, *, mode: int = 0o644) -> None:
         """Write a file unless it has this text already. None removes it."""
         if text is None:
             self.remove(node_path)
         elif self.read(node_path) != text:
-            self.write(node_path, text)
+            self.write(node_path, text, mode=mode)
 
     def has_program(self, name: str) -> bool:
         return shutil.which(name, path=self._search_path()) is not None

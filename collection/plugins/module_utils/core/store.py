@@ -52,9 +52,9 @@ class StateFile:
             raise FarfleetError(f"{subject} is damaged ({error!r})", where=self.path, remedy=remedy) from error
 
     def save(self, host: Host, document: Mapping[str, Any]) -> None:
-        """Store the document; an empty one leaves no file."""
+        """Store the document, unless the file holds it already. An empty one leaves no file."""
         if document:
             text = json.dumps({**document, "version": self.version}, indent=1, sort_keys=True)
-            host.write(self.path, text + "\n", mode=self.mode)
-        else:
+            host.put(self.path, text + "\n", mode=self.mode)
+        elif host.read(self.path) is not None:
             host.remove(self.path)

@@ -172,8 +172,7 @@ class BootPartitions(Resource[tuple[Partition, ...], Step]):
         records.save(self.host, self._wanted)
 
     def restore(self, observed: tuple[Partition, ...]) -> None:
-        if records.load(self.host) != observed:
-            records.save(self.host, observed)
+        records.save(self.host, observed)
 
     def view(self, observed: tuple[Partition, ...], steps: Sequence[Step]) -> Any:
         return [partition.as_record() for partition in (self._wanted if steps else observed)]

@@ -56,8 +56,7 @@ class FeatureFile(Resource[Observed, WriteStep]):
         self.host.put(FEATURE_FILE, step.text)
 
     def restore(self, observed: Observed) -> None:
-        if self.host.read(FEATURE_FILE) != observed.text:
-            self.host.put(FEATURE_FILE, observed.text)
+        self.host.put(FEATURE_FILE, observed.text)
 
     def view(self, observed: Observed, steps: Sequence[WriteStep]) -> Any:
         return ((self._text(observed) if steps else observed.text) or "").splitlines()

@@ -77,8 +77,7 @@ class Cards(Resource[Observed, CardStep]):
         for card in cnmon.read(self.host).cards:
             if card.smlu != earlier.get(card.identity, card.smlu):
                 cnmon.set_smlu(self.host, card, not card.smlu)
-        if facts.RECORD.load(self.host) != observed.record:
-            facts.RECORD.save(self.host, observed.record)
+        facts.RECORD.save(self.host, observed.record)
 
     def view(self, observed: Observed, steps: Sequence[CardStep]) -> Any:
         cards = {card.name: "sMLU on" if card.smlu else "sMLU off" for card in _after(observed, steps)}

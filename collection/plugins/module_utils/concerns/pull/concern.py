@@ -96,8 +96,7 @@ class PullSettings(Resource[ObservedSettings, Step]):
             shutil.rmtree(self.host.path(HOME))
 
     def restore(self, observed: ObservedSettings) -> None:
-        if SETTINGS.load(self.host) != observed.settings:
-            SETTINGS.save(self.host, observed.settings)
+        SETTINGS.save(self.host, observed.settings)
 
     def view(self, observed: ObservedSettings, steps: Sequence[Step]) -> Any:
         return dict(self.wanted if steps else observed.settings)

@@ -140,8 +140,7 @@ class CdiSpecification(Resource[Observed, Step]):
             self._generate()
 
     def restore(self, observed: Observed) -> None:
-        if RECORD.load(self.host) != observed.record:
-            RECORD.save(self.host, observed.record)
+        RECORD.save(self.host, observed.record)
         self.host.put(SPECIFICATION, observed.specification.text if observed.specification else None)
         # Instances that were remade have new UUIDs.
         if observed.driver and observed.record and read_driver(self.host) != observed.driver:

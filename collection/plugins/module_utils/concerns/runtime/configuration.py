@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...core.converge import Resource
@@ -105,9 +105,7 @@ class EngineConfiguration(Resource[Observed, EngineStep]):
         elif self._replaced and self._reloaded:
             sources = engine.sources()
             self._reload(observed, sources, engine.effective(sources))
-        # Ledgers compare equal whatever their `outdated_start`.
-        if asdict(Ledger.load(self.host, self.name)) != asdict(ledger):
-            ledger.save(self.host, self.name)
+        ledger.save(self.host, self.name)
 
     def view(self, observed: Observed, steps: Sequence[EngineStep]) -> Any:
         """Only the keys that change are shown: the rest of a file may hold registry passwords."""

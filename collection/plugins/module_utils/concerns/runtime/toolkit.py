@@ -84,8 +84,7 @@ class PinnedToolkit(Resource[Observed, Step]):
     def restore(self, observed: Observed) -> None:
         if self.toolkit or observed.record:
             self._install(observed.present, interrupted=False)
-        if RECORD.load(self.host) != observed.record:
-            RECORD.save(self.host, observed.record)
+        RECORD.save(self.host, observed.record)
 
     def view(self, observed: Observed, steps: Sequence[Step]) -> Any:
         shown = observed.wanted if steps else observed.present

@@ -116,8 +116,7 @@ class SchedulerFile(Resource[Observed, Step]):
     def restore(self, observed: Observed) -> None:
         for path, text in observed.files.items():
             self._host.put(path, text)
-        if record.load(self._host) != observed.record:
-            record.save(self._host, observed.record)
+        record.save(self._host, observed.record)
         if self._follows and self._settings and observed.wanted:  # Instances that were remade have new UUIDs.
             fresh = self._render(self._settings)
             if fresh != observed.wanted:

@@ -78,10 +78,8 @@ def read_records(host: Host) -> dict[str, GpuRecord]:
 
 def update(host: Host, changes: Mapping[str, GpuRecord | None]) -> None:
     """Store or, for None, forget some GPUs' records. The caller holds the node's lock."""
-    before = load(host)
-    after = {uuid: record for uuid, record in {**before, **changes}.items() if record is not None}
-    if after != before:
-        FILE.save(host, {"gpus": {uuid: asdict(record) for uuid, record in after.items()}} if after else {})
+    after = {uuid: record for uuid, record in {**load(host), **changes}.items() if record is not None}
+    FILE.save(host, {"gpus": {uuid: asdict(record) for uuid, record in after.items()}} if after else {})
 
 
 def owners(host: Host) -> dict[str, str]:
