@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from ..module_utils.core.converge import converge
+from ..module_utils.core.outcome import combined
 from ..plugin_utils.actions.base import ConcernAction, Result
 from ..plugin_utils.actions.cluster import adopt_kubeconfig
 from ..plugin_utils.concerns.labels.declaration import Labels
 from ..plugin_utils.concerns.labels.node_labels import NodeLabels
-from ..plugin_utils.concerns.results import combined
 from ..plugin_utils.kubernetes.nodes import get_node
 from ..plugin_utils.rollout.survey import Survey
 

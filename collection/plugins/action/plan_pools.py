@@ -18,7 +18,7 @@ from ..plugin_utils.concerns.reconcile.pools import Pool, form_pools
 from ..plugin_utils.inputs.manifest import Manifest, read_manifest
 from ..plugin_utils.inputs.schemas import require_none
 from ..plugin_utils.rollout.planned_pools import PlannedPools, PoolNews
-from ..plugin_utils.rollout.purpose import Purpose
+from ..plugin_utils.rollout.survey import Purpose
 
 
 class ActionModule(SurveyingAction):

@@ -8,8 +8,8 @@ from ..plugin_utils.actions.mlu_hosts import preview_plugins
 from ..plugin_utils.actions.surveying import SurveyingAction
 from ..plugin_utils.inputs.schemas import require_none
 from ..plugin_utils.rollout.clusters import Clusters
-from ..plugin_utils.rollout.purpose import Purpose
 from ..plugin_utils.rollout.rollout import decide
+from ..plugin_utils.rollout.survey import Purpose
 from ..plugin_utils.rollout.unattended import decide_alone
 
 

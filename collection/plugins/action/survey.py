@@ -13,8 +13,7 @@ from ..plugin_utils.ansible_adapter.action import warn
 from ..plugin_utils.concerns.reconcile.declaration import waits
 from ..plugin_utils.concerns.reconcile.report import batch_in, describe_share
 from ..plugin_utils.rollout.planned_pools import PoolNews
-from ..plugin_utils.rollout.purpose import Purpose
-from ..plugin_utils.rollout.survey import BatchWork, Survey
+from ..plugin_utils.rollout.survey import BatchWork, Purpose, Survey
 
 
 class ActionModule(SurveyingAction):

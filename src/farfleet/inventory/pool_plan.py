@@ -8,8 +8,7 @@ from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.p
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput, Refused
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import require_none
 from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.planned_pools import PlannedPools
-from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.purpose import Purpose
-from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.survey import Survey
+from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.survey import Purpose, Survey
 
 from .ansible_runs import preview_playbook
 

@@ -15,8 +15,7 @@ from ansible_collections.farfleet.node.plugins.module_utils.registry import CONC
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.declarations import faults_in
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mlu import declaration as mlu
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
-from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.context import PULL_MODE, Context
-from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.lookup import find_in
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.context import PULL_MODE, Context, find_in
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.variables import VARIABLES, misspelt_variables
 
 from . import hardware

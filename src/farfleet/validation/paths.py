@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
-from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.lookup import project_folders
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.context import project_folders
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import suggest
 
 from . import files, pools

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -55,6 +55,30 @@ class Resource(ABC, Generic[Observed, OwnStep]):
 
 
 AnyResource = Resource[Any, Any]
+
+
+class Pending(Resource[bool, Step]):
+    """A step that is simply due or not. With no `is_due`, it is due until it has been taken. It is never undone."""
+
+    def __init__(self, step: Step, take: Callable[[], object], is_due: Callable[[], bool] = lambda: True) -> None:
+        self.name = step.target
+        self._step, self._take, self._is_due, self._taken = step, take, is_due, False
+
+    def observe(self) -> bool:
+        return not self._taken and self._is_due()
+
+    def plan(self, observed: bool, upstream: Sequence[Step]) -> Sequence[Step]:
+        return [self._step] if observed else []
+
+    def apply(self, step: Step) -> None:
+        self._take()
+        self._taken = True
+
+    def restore(self, observed: bool) -> None:
+        pass
+
+    def view(self, observed: bool, steps: Sequence[Step]) -> Any:
+        return {"to_do": [self._step.summary] if observed and not steps else []}
 
 
 @dataclass(frozen=True)

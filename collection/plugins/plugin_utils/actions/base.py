@@ -21,9 +21,8 @@ from ...module_utils.transport import bundle
 from ..ansible_adapter.action import AnsibleAction, playbook_paths
 from ..ansible_adapter.conversion import converted, converted_variable
 from ..concerns.declarations import options_for_node
-from ..inputs.context import Context
+from ..inputs.context import Context, find_in, project_folders
 from ..inputs.documents import Document
-from ..inputs.lookup import find_in, project_folders
 from ..rollout.node_change import NodeChange
 
 Result = dict[str, Any]

@@ -17,8 +17,7 @@ from ..concerns.declarations import options_for_node, rules_of
 from ..concerns.reconcile.declaration import is_absent
 from ..inputs.variables import misspelt_variables
 from ..rollout.membership import Membership
-from ..rollout.purpose import Purpose
-from ..rollout.survey import Survey
+from ..rollout.survey import Purpose, Survey
 from . import pools
 from .base import FarfleetAction
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -58,3 +58,22 @@ class Context:
         """Return the policy that site.yml previews with: it adds `farfleet_allow`, and drains before it converges."""
         policy = self.policy(declaration, {"allow": self.variable("farfleet_allow")})
         return replace(policy, drain_follows=policy.scheduler is not None)
+
+
+def project_folders(inventory_dir: Path | None, playbooks: Sequence[Path] = ()) -> list[Path]:
+    """Return the folders to search, in order, for a file that a declaration names by a relative path."""
+    folders = [playbook.parent for playbook in playbooks if playbook.is_file()]
+    folders.append(Path.cwd())
+    if inventory_dir:
+        folders += [inventory_dir, inventory_dir.absolute().parent]
+    return list(dict.fromkeys(folder.absolute() for folder in folders))
+
+
+def find_in(folders: Sequence[Path], name: str) -> Path:
+    wanted = Path(name).expanduser()
+    for folder in folders:
+        for candidate in (folder / "files" / wanted, folder / wanted):
+            if candidate.exists():
+                return candidate
+    searched = "" if wanted.is_absolute() else f" It was sought in {', '.join(map(str, folders))}."
+    raise InvalidInput("there is no such file on the controller", where=name, remedy=f"Check the path.{searched}")

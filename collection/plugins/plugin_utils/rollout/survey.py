@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from typing import Any
 
 from ...module_utils.concerns.reconcile.plans.share import Share
@@ -21,6 +22,19 @@ HARMFUL = {Disruption.INSTANCE_LOSS, Disruption.GPU_RESET, Disruption.REBOOT}
 MIG_CONCERNS = ("mig", "reconcile")
 # Steps that site.yml takes in its last play, once every node is back in service.
 BATCH_STEPS = ("start_batch", "profile_tasks")
+
+
+class Purpose(StrEnum):
+    """What survey.yml is run for. The playbook or command that imports it says so in `farfleet_purpose`."""
+
+    # Any fault or refusal stops the run.
+    CONVERGE = "converge"
+    # A fault stops the run, and what is refused is left to a controller.
+    PULL = "pull"
+    # Faults and refusals are findings.
+    AUDIT = "audit"
+    # Only the pools' plans are wanted.
+    PLAN = "plan"
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.cpusets.allocation import allocate
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.cpusets.declaration import DeclaredPartition
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.cpusets.allocation import (
+    DeclaredPartition,
+    allocate,
+)
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.cpu import cpulist

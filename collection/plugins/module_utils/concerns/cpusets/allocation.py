@@ -3,13 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 from ...core.errors import InvalidInput
+from ...hardware.cpu import cpulist
 from ...hardware.cpu.cpulist import Cpus, render, union
 from ...hardware.cpu.partitions import Isolation, Partition, withheld
 from ...hardware.cpu.topology import Topology, cpus_of, take_cores
-from .declaration import DeclaredPartition
+
+
+@dataclass(frozen=True)
+class DeclaredPartition:
+    """A partition as the cpuset module's options declare it. It has either `cpus` or `cores`."""
+
+    name: str
+    isolation: Isolation = Isolation.EXCLUSIVE
+    cpus: Cpus = frozenset()
+    cores: int = 0
+    near_gpu: int | str | None = None
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any]) -> DeclaredPartition:
+        return cls(
+            name=fields["name"],
+            isolation=Isolation(fields.get("isolation", cls.isolation)),
+            cpus=cpulist.parse(fields.get("cpus", ""), f"partition {fields['name']}"),
+            cores=fields.get("cores", 0),
+            near_gpu=fields.get("near_gpu"),
+        )
+
+    @property
+    def label(self) -> str:
+        return f"partition {self.name}"
 
 
 def allocate(

@@ -11,7 +11,7 @@ from ...hardware.cpu import records
 from ...hardware.cpu.partitions import Partition, slice_name
 from ...system.boot_unit import BootUnit
 from ..scheduler_config.concern import partition_followers
-from .declaration import DeclaredPartition
+from .allocation import DeclaredPartition
 from .resources import BootPartitions, Partitions
 
 

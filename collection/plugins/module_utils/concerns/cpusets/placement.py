@@ -15,8 +15,7 @@ from ...hardware.cpu.partitions import UNIT_PREFIX, Partition, slice_name, withh
 from ...hardware.cpu.topology import CPU_DIR, Topology, cpus_near, cpus_of, read_topology
 from ...system.systemd import Systemd
 from . import kubelet, slices
-from .allocation import allocate
-from .declaration import DeclaredPartition
+from .allocation import DeclaredPartition, allocate
 
 IN_A_CONTAINER = "From a container, mount the node's /sys and /run beneath FARFLEET_ROOT too."
 

@@ -14,7 +14,7 @@ from ...hardware.cpu import records
 from ...hardware.cpu.cpulist import render
 from ...hardware.cpu.partitions import Isolation, Partition, slice_name
 from . import processes, slices
-from .declaration import DeclaredPartition
+from .allocation import DeclaredPartition
 from .placement import PlacedPartitions, place
 from .slices import Slice
 from .transition import CLOSE, OPEN, SliceStep, transition

@@ -16,7 +16,7 @@ from ...core.steps import Step
 from ...system.boot_unit import FileOrLink, agent_command, command_line
 from ...system.systemd import UNIT_DIR, Systemd, daemon_reload_step
 from ...transport import bundle
-from .settings import HOME, LAST_PULL, SETTINGS
+from .run import HOME, LAST_PULL, SETTINGS
 
 SERVICE, TIMER = "farfleet-pull.service", "farfleet-pull.timer"
 WANTS_LINK = f"{UNIT_DIR}/timers.target.wants/{TIMER}"

@@ -12,8 +12,14 @@ from typing import Any
 
 from ...core.errors import FarfleetError
 from ...core.host import Host
-from .settings import CHECKOUT, HOME, LAST_PULL, SETTINGS, SIGNERS
+from ...core.store import STATE_DIR, StateFile
 
+HOME = f"{STATE_DIR}/pull"
+CHECKOUT = f"{HOME}/checkout"
+SIGNERS = f"{HOME}/allowed_signers"
+# Options are stored here, so that none is written into a unit file.
+SETTINGS = StateFile("pull", mode=0o600)
+LAST_PULL = StateFile("pull/last")
 # Override how the inventory reaches this host: the service already runs on it, as root.
 LOCAL_VARIABLES = {"ansible_connection": "local", "ansible_become": False}
 LISTING_TIMEOUT = 120.0

@@ -19,7 +19,6 @@ from ...core.steps import Step
 from ...core.store import StateFile
 from ...core.waiting import wait_for
 from ...system.systemd import Systemd
-from .limit import require_room
 from .slurm import Slurm, SlurmStatus
 
 # Written before a drain and removed after its end, so that the next survey finds an interrupted change.
@@ -196,6 +195,17 @@ class Reopening(Resource[Observed, Step]):
         if status and status.is_out_of_service and not status.is_ours:
             return [f"{self.node.name} stays out of service for someone else's reason: {status.reason}"]
         return []
+
+
+def require_room(node_name: str, drained: Collection[str], max_unavailable: int) -> None:
+    """For every scheduler. `drained` holds the other nodes that farfleet has out of service."""
+    if len(drained) >= max_unavailable:
+        raise Refused(
+            f"refusing to drain, because max_unavailable is {max_unavailable} and farfleet has already drained "
+            + ", ".join(sorted(drained)),
+            where=node_name,
+            remedy="Repair and converge those nodes, resume them with farfleet.node.drain, or raise `max_unavailable`.",
+        )
 
 
 def _await_registration(node: Node, slurm: Slurm) -> None:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ....module_utils.concerns.cpusets.allocation import overlap_error, overlaps
-from ....module_utils.concerns.cpusets.declaration import DeclaredPartition
+from ....module_utils.concerns.cpusets.allocation import DeclaredPartition, overlap_error, overlaps
 from ....module_utils.core.errors import FarfleetError, InvalidInput
 from ....module_utils.hardware.cpu import cpulist
 from ....module_utils.hardware.cpu.partitions import slice_name

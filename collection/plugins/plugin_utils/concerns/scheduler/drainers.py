@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+from ....module_utils.core.outcome import combined
 from ....module_utils.core.request import Request
 from ...kubernetes.client import Api
 from ...kubernetes.nodes import get_node
-from ..results import combined
 from . import declaration
 from .change_record import record_of
 from .declaration import Scheduler

@@ -10,7 +10,7 @@ from functools import cached_property
 from http import HTTPStatus
 from typing import Any
 
-from ....module_utils.concerns.scheduler.limit import require_room
+from ....module_utils.concerns.scheduler.drain import require_room
 from ....module_utils.core.converge import Resource, converge
 from ....module_utils.core.errors import NotConverged, Refused
 from ....module_utils.core.steps import Policy, Step

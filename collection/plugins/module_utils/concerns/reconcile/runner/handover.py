@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from ....core.converge import AnyResource, Resource
+from ....core.converge import AnyResource, Pending, Resource
 from ....core.errors import InvalidInput, Refused
 from ....core.host import Host
 from ....core.steps import Step
@@ -20,7 +20,6 @@ from ...mig.geometry import Geometry, GeometrySettings
 from ...mig.goals import MODE_ON
 from . import accounts, borrowing, service
 from .batch import Batch, batches, node_key
-from .pending import Pending
 from .progress import QUEUED, RUNNING, Assignment, BatchSettings, Progress
 from .specs import TaskSpec, file_name
 

@@ -13,7 +13,7 @@ from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
-from ....core.converge import AnyResource, converge
+from ....core.converge import AnyResource, Pending, converge
 from ....core.errors import FarfleetError, Locked, Refused
 from ....core.steps import Policy, Step
 from ....hardware.gpu.model import WHOLE
@@ -26,7 +26,6 @@ from .cards import FOR_EVER, GpuWorker, NodeLock
 from .cores import Cores
 from .events import CREATE, DESTROY, Attempt
 from .launch import Launcher, Supervisor, removal_command
-from .pending import Pending
 from .processes import ProcessId
 from .progress import CANCELLED, QUEUED, RUNNING, Progress
 from .schedule import Operation, TaskSlot
