@@ -5,7 +5,8 @@ import threading
 from contextlib import contextmanager
 
 from ansible_collections.farfleet.node.plugins.plugin_utils.kubernetes.client import is_ready
-from ansible_collections.farfleet.node.plugins.plugin_utils.kubernetes.nodes import all_nodes, is_terminating
+from ansible_collections.farfleet.node.plugins.plugin_utils.kubernetes.nodes import all_nodes
+from ansible_collections.farfleet.node.plugins.plugin_utils.kubernetes.pods import is_terminating
 
 PLUGIN_LABEL = "nvidia.com/gpu.deploy.device-plugin"
 PLUGIN_APP = "nvidia-device-plugin-daemonset"

@@ -16,7 +16,8 @@ from ..concerns.scheduler.change_record import is_drained, record_of, require_wa
 from ..concerns.scheduler.declaration import Scheduler, require_drainable
 from ..kubernetes.client import Cluster, Object, labels_of
 from ..kubernetes.labels import NodeMarks
-from ..kubernetes.nodes import all_nodes, pod_name, unknown_node
+from ..kubernetes.nodes import all_nodes, unknown_node
+from ..kubernetes.pods import pod_name
 from .survey import MIG_CONCERNS, Survey
 
 MIG_MANAGER_LABEL = "nvidia.com/gpu.deploy.mig-manager"

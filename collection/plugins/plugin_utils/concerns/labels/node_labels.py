@@ -11,7 +11,8 @@ from ....module_utils.core.converge import Resource
 from ....module_utils.core.steps import Disruption, OptIn, Step
 from ...kubernetes.client import Api, Object
 from ...kubernetes.labels import Marks, NodeMarks, as_taint, tolerates
-from ...kubernetes.nodes import get_node, is_static, node_path, pod_name, pods_on
+from ...kubernetes.nodes import get_node, node_path
+from ...kubernetes.pods import is_static, pod_name, pods_on
 
 EVICTING = ":NoExecute"
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from ....module_utils.core.errors import InvalidInput
 from ...kubernetes.client import Api, Object, labels_of
-from ...kubernetes.nodes import UNFINISHED, Annotation, all_nodes, daemon_set_of, get_node, is_terminating, pods_on
+from ...kubernetes.nodes import Annotation, all_nodes, get_node
+from ...kubernetes.pods import UNFINISHED, daemon_set_of, is_terminating, pods_on
 from . import manifests
 from .options import RESOURCE_PREFIX, MluOptions
 from .podspec import PLUGIN_NAME, POOL_LABEL, PodSpec, Settings

@@ -11,7 +11,7 @@ from ....module_utils.core.errors import InvalidInput, Refused, Unsupported
 from ....module_utils.core.steps import Disruption, OptIn, Policy, Step
 from ...kubernetes.client import Object, is_ready, labels_of
 from ...kubernetes.labels import NodeMarks, blocking_taints, tolerates
-from ...kubernetes.nodes import daemon_set_of, is_static, pod_name
+from ...kubernetes.pods import daemon_set_of, is_static, pod_name
 from . import compatibility, manifests, releases
 from .cluster_state import RECORD, SHARING_LABEL, ClusterState, DaemonSet, GroupLabels, offered
 from .options import DEFAULT_POOL, VENDOR_DAEMONSET, MluOptions, PluginGroup

@@ -11,16 +11,8 @@ from typing import Any
 from ....module_utils.core.errors import FarfleetError
 from ....module_utils.core.waiting import POLL_SECONDS
 from ...kubernetes.client import Api, Object, is_ready, labels_of
-from ...kubernetes.nodes import (
-    daemon_set_of,
-    daemon_set_path,
-    get_node,
-    is_terminating,
-    node_path,
-    pod_name,
-    pod_path,
-    pods_on,
-)
+from ...kubernetes.nodes import get_node, node_path
+from ...kubernetes.pods import daemon_set_of, daemon_set_path, is_terminating, pod_name, pod_path, pods_on
 from .cluster_state import RECORD, DaemonSet, GroupLabels, list_daemonsets, node_of
 from .podspec import FENCE, Settings
 

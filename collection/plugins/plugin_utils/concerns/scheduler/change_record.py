@@ -10,7 +10,8 @@ from ....module_utils.concerns.labels.syntax import OWN_PREFIX
 from ....module_utils.core.errors import Refused
 from ...kubernetes.client import FIELD_MANAGER, Api, Object, is_ready, labels_of
 from ...kubernetes.labels import blocking_taints, tolerates
-from ...kubernetes.nodes import Annotation, daemon_set_of, daemon_set_path, is_terminating, pod_name, pods_on
+from ...kubernetes.nodes import Annotation
+from ...kubernetes.pods import daemon_set_of, daemon_set_path, is_terminating, pod_name, pods_on
 
 RECORD = Annotation(f"{OWN_PREFIX}change")
 # A label, so that the API can list the nodes that count against max_unavailable.

@@ -17,18 +17,8 @@ from ....module_utils.core.steps import Policy, Step
 from ....module_utils.core.waiting import wait_for
 from ...kubernetes.client import Api, Object, Rejected, labels_of
 from ...kubernetes.labels import NodeMarks
-from ...kubernetes.nodes import (
-    all_nodes,
-    controller_of,
-    daemon_set_of,
-    get_node,
-    is_static,
-    is_terminating,
-    node_path,
-    pod_name,
-    pod_path,
-    pods_on,
-)
+from ...kubernetes.nodes import all_nodes, get_node, node_path
+from ...kubernetes.pods import controller_of, daemon_set_of, is_static, is_terminating, pod_name, pod_path, pods_on
 from . import change_record
 from .change_record import DRAINED, OPERATOR_LABELS, PAUSED, ChangeRecord, is_cordoned, is_drained
 from .declaration import Scheduler

@@ -11,16 +11,8 @@ from ....module_utils.core.errors import NotConverged
 from ....module_utils.core.steps import Policy, Step
 from ....module_utils.core.waiting import wait_for
 from ...kubernetes.client import Api, Object, is_ready, labels_of
-from ...kubernetes.nodes import (
-    daemon_set_of,
-    daemon_set_path,
-    get_node,
-    is_terminating,
-    node_path,
-    pod_name,
-    pod_path,
-    pods_on,
-)
+from ...kubernetes.nodes import get_node, node_path
+from ...kubernetes.pods import daemon_set_of, daemon_set_path, is_terminating, pod_name, pod_path, pods_on
 from . import change_record
 from .change_record import PAUSED, ChangeRecord, is_cordoned, is_drained
 from .declaration import Scheduler
