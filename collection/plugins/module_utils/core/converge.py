@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -46,7 +46,7 @@ class Resource(ABC, Generic[Observed, OwnStep]):
         """Return the module's values. `steps` are those still to take: none, except in a preview."""
         return {}
 
-    def warnings(self, observed: Observed) -> Sequence[str]:
+    def warnings(self, observed: Observed) -> Iterable[str]:
         return ()
 
     def guard(self, steps: Sequence[Step]) -> AbstractContextManager[object]:

@@ -61,6 +61,12 @@ class Step(JsonValue):
 
 
 @dataclass(frozen=True)
+class FileStep(Step):
+    # None removes the file.
+    text: str | None = None
+
+
+@dataclass(frozen=True)
 class Policy(JsonValue):
     """What the operator has said about disturbing this node."""
 

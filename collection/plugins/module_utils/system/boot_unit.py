@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -193,12 +193,9 @@ class BootUnit(Resource[Observed, Step]):
     def report(self, observed: Observed, steps: Sequence[Step]) -> dict[str, Any]:
         return {"persistent": self._needed and observed.systemd}
 
-    def warnings(self, observed: Observed) -> Sequence[str]:
+    def warnings(self, observed: Observed) -> Iterator[str]:
         if self._needed and not observed.systemd:
-            return [
-                "This node does not run systemd. Until it does, nothing is restored at boot: run farfleet again then."
-            ]
-        return ()
+            yield "This node does not run systemd. Until it does, nothing is restored at boot: run farfleet again then."
 
 
 def _is_installed(found: Observed) -> bool:

@@ -31,7 +31,8 @@ def resources(request: Request, host: Host) -> Sequence[AnyResource]:
 
 def boot_resources(host: Host) -> Sequence[AnyResource]:
     """One for each partition, so that a CPU that has gone offline costs only its own."""
-    return [Partitions(host, [_as_declared(each)], ask_kubelet=False, at_boot=True) for each in records.load(host)]
+    recorded = map(_as_declared, records.load(host))
+    return [Partitions(host, [each], ask_kubelet=False, at_boot=True, name=each.label) for each in recorded]
 
 
 def _remaining(host: Host, removed: Sequence[DeclaredPartition]) -> list[DeclaredPartition]:

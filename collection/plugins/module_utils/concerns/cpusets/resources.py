@@ -30,31 +30,26 @@ class Observed:
     work: RunningWork
 
 
+@dataclass
 class Partitions(Resource[Observed, SliceStep]):
     """Converges all of farfleet's partitions. `at_boot` it touches only the given ones, and looks for no work."""
 
-    name = "partitions"
-
-    def __init__(
-        self, host: Host, requests: Sequence[DeclaredPartition], *, ask_kubelet: bool, at_boot: bool = False
-    ) -> None:
-        self._host = host
-        self._requests = requests
-        self._ask_kubelet = ask_kubelet
-        self._at_boot = at_boot
-        if at_boot:
-            self.name = ", ".join(request.label for request in requests)
+    host: Host
+    requests: Sequence[DeclaredPartition]
+    ask_kubelet: bool
+    at_boot: bool = False
+    name: str = "partitions"
 
     @cached_property
     def placement(self) -> PlacedPartitions:
         """Decided once, so that what is verified and recorded is what was planned."""
-        return place(self._host, self._requests, self._own_slices, ask_kubelet=self._ask_kubelet)
+        return place(self.host, self.requests, self._own_slices, ask_kubelet=self.ask_kubelet)
 
     @cached_property
     def _own_slices(self) -> list[str]:
-        names = {slice_name(request.name) for request in self._requests}
-        if not self._at_boot:
-            names |= slices.names_on_disk(self._host) | {partition.slice for partition in records.load(self._host)}
+        names = {slice_name(request.name) for request in self.requests}
+        if not self.at_boot:
+            names |= slices.names_on_disk(self.host) | {partition.slice for partition in records.load(self.host)}
         return sorted(names)
 
     def observe(self) -> Observed:
@@ -68,11 +63,11 @@ class Partitions(Resource[Observed, SliceStep]):
             for name, each in present.items()
             if each.populated and name not in declared
         )
-        recorded = {partition.slice: partition for partition in records.load(self._host)}
+        recorded = {partition.slice: partition for partition in records.load(self.host)}
         changing = [each for name, each in present.items() if not (name in declared and each.matches(declared[name]))]
-        if self._at_boot or not changing:
+        if self.at_boot or not changing:
             return Observed(present, recorded, lingering, RunningWork())
-        return Observed(present, recorded, lingering, RunningWork.read(self._host, changing, placement.topology))
+        return Observed(present, recorded, lingering, RunningWork.read(self.host, changing, placement.topology))
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[SliceStep]:
         steps = transition(observed.slices, [*self.placement.partitions, *observed.lingering])
@@ -90,7 +85,7 @@ class Partitions(Resource[Observed, SliceStep]):
         self._take(step)
         # A slice that is being opened or moved may still overlap a neighbour, whose own step comes later.
         if step.partition in self.placement.partitions and step.partition.keeps_others_out:
-            slices.require_granted(self._host, step.partition)
+            slices.require_granted(self.host, step.partition)
 
     def restore(self, observed: Observed) -> None:
         present = self._read_slices()
@@ -99,10 +94,10 @@ class Partitions(Resource[Observed, SliceStep]):
         for step in transition({name: present[name] for name in changed}, earlier):
             self._take(step)
         for old in changed.values():
-            slices.put_files(self._host, old.files)
+            slices.put_files(self.host, old.files)
         for partition in earlier:
             if changed[partition.slice].is_granted(partition):
-                slices.require_granted(self._host, partition)
+                slices.require_granted(self.host, partition)
 
     def view(self, observed: Observed, steps: Sequence[SliceStep]) -> Any:
         if steps:
@@ -140,12 +135,12 @@ class Partitions(Resource[Observed, SliceStep]):
 
     def _take(self, step: SliceStep) -> None:
         if step.partition:
-            slices.configure(self._host, step.partition)
+            slices.configure(self.host, step.partition)
         else:
-            slices.remove(self._host, step.target)
+            slices.remove(self.host, step.target)
 
     def _read_slices(self) -> dict[str, Slice]:
-        return {name: slices.read_slice(self._host, name) for name in self._own_slices}
+        return {name: slices.read_slice(self.host, name) for name in self._own_slices}
 
 
 @dataclass

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ...core.converge import AnyResource, Resource
 from ...core.host import Host
 from ...core.request import Request
-from ...core.steps import Step
+from ...core.steps import FileStep, Step
 from .derived import derive
 from .syntax import is_within
 
@@ -23,13 +23,8 @@ class Observed:
     omissions: Sequence[str]
 
 
-@dataclass(frozen=True)
-class WriteStep(Step):
-    text: str | None = None
-
-
 @dataclass
-class FeatureFile(Resource[Observed, WriteStep]):
+class FeatureFile(Resource[Observed, FileStep]):
     host: Host
     request: Request
     declared: Mapping[str, str]
@@ -45,40 +40,39 @@ class FeatureFile(Resource[Observed, WriteStep]):
         derived, omissions = derive(self.request, self.host) if self.derives else ({}, [])
         return Observed(self.host.read(FEATURE_FILE), derived, omissions)
 
-    def plan(self, observed: Observed, upstream: Sequence[Step]) -> list[WriteStep]:
+    def plan(self, observed: Observed, upstream: Sequence[Step]) -> list[FileStep]:
         text = self._text(observed)
         if text == observed.text:
             return []
         action = "write" if text else "remove"
-        return [WriteStep(action, FEATURE_FILE, f"{action} the labels for Node Feature Discovery", text=text)]
+        return [FileStep(action, FEATURE_FILE, f"{action} the labels for Node Feature Discovery", text=text)]
 
-    def apply(self, step: WriteStep) -> None:
+    def apply(self, step: FileStep) -> None:
         self.host.put(FEATURE_FILE, step.text)
 
     def restore(self, observed: Observed) -> None:
         self.host.put(FEATURE_FILE, observed.text)
 
-    def view(self, observed: Observed, steps: Sequence[WriteStep]) -> Any:
+    def view(self, observed: Observed, steps: Sequence[FileStep]) -> Any:
         return ((self._text(observed) if steps else observed.text) or "").splitlines()
 
-    def report(self, observed: Observed, steps: Sequence[WriteStep]) -> dict[str, Any]:
+    def report(self, observed: Observed, steps: Sequence[FileStep]) -> dict[str, Any]:
         return {"via": "api" if self.via_api else "feature_file", "labels": self._labels(observed), "taints": []}
 
-    def warnings(self, observed: Observed) -> list[str]:
-        found = list(observed.omissions)
+    def warnings(self, observed: Observed) -> Iterator[str]:
+        yield from observed.omissions
         if self.via_api:
-            return found
+            return
         if self.lacks_kubeconfig and self._labels(observed):
-            found.append(
+            yield (
                 "the controller has no kubeconfig, so the labels go to a file that only Node Feature Discovery "
                 "publishes; give `kubeconfig`, or confirm with `via: feature_file`"
             )
         if self.taints:
-            found.append(f"a feature file cannot set taints, so {', '.join(self.taints)} needs `via: api`")
+            yield f"a feature file cannot set taints, so {', '.join(self.taints)} needs `via: api`"
         altered = [key for key in self.declared if not _is_published_as_written(key)]
         if altered:
-            found.append(f"Node Feature Discovery renames or drops {', '.join(altered)}; use a prefix of your own")
-        return found
+            yield f"Node Feature Discovery renames or drops {', '.join(altered)}; use a prefix of your own"
 
     def _labels(self, observed: Observed) -> dict[str, str]:
         return dict(sorted({**self.declared, **observed.derived}.items()))

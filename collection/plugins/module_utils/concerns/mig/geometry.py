@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -53,48 +53,39 @@ class Observed:
     paused_processes: frozenset[Process]
 
 
+@dataclass
 class Geometry(Resource[Observed, GpuStep]):
     """`goals` gives, for an observation, what is wanted of each GPU by UUID. Other GPUs are not touched."""
 
-    def __init__(
-        self,
-        host: Host,
-        policy: Policy,
-        goals: Callable[[Observed], Mapping[str, Goal]],
-        settings: GeometrySettings,
-        *,
-        owner: str | None,
-        name: str = "GPUs",
-    ) -> None:
-        self.name = name
-        self._host = host
-        self._policy = policy
-        self._goals = goals
-        self._settings = settings
-        # Who claims the GPUs; None when a recorded layout is put back.
-        self._owner = owner
-        self._touched: list[str] = []
-        self._awaiting_reboot: dict[str, ModePending] = {}
-        self.latest = GpuSnapshot("", ())
+    host: Host
+    policy: Policy
+    goals: Callable[[Observed], Mapping[str, Goal]]
+    settings: GeometrySettings
+    # Who claims the GPUs; None when a recorded layout is put back.
+    owner: str | None
+    name: str = "GPUs"
+    latest: GpuSnapshot = field(default=GpuSnapshot("", ()), init=False)
+    _touched: list[str] = field(default_factory=list, init=False)
+    _awaiting_reboot: dict[str, ModePending] = field(default_factory=dict, init=False)
 
     @cached_property
     def _writer(self) -> Writer:
-        return Writer(self._host, self._settings.busy_timeout)
+        return Writer(self.host, self.settings.busy_timeout)
 
     @cached_property
     def _switch(self) -> mode.Switch:
-        return mode.Switch(self._writer, self._policy)
+        return mode.Switch(self._writer, self.policy)
 
     def observe(self) -> Observed:
-        self.latest = nvml.observe(self._host)
-        paused = {name for unit in self._settings.pause_services for name in (unit, f"{unit}.service")}
+        self.latest = nvml.observe(self.host)
+        paused = {name for unit in self.settings.pause_services for name in (unit, f"{unit}.service")}
         processes = [process for gpu in self.latest.gpus for process in gpu.all_processes] if paused else []
         return Observed(
             self.latest,
-            records.load(self._host),
-            holders.display_module_loaded(self._host),
-            holders.competing_managers(self._host),
-            frozenset(process for process in processes if unit_of(self._host, process.pid) in paused),
+            records.load(self.host),
+            holders.display_module_loaded(self.host),
+            holders.competing_managers(self.host),
+            frozenset(process for process in processes if unit_of(self.host, process.pid) in paused),
         )
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[GpuStep]:
@@ -105,17 +96,17 @@ class Geometry(Resource[Observed, GpuStep]):
         clearing: list[GpuStep] = []
         modes: list[ModeStep] = []
         shaping: list[GpuStep] = []
-        for uuid, goal in self._goals(observed).items():
+        for uuid, goal in self.goals(observed).items():
             if uuid not in gpus:
                 raise nvml.GpuLost("this node has no such GPU", where=uuid, remedy="See `nvidia-smi -L` on the node.")
             gpu = gpus[uuid]
-            claims += claim(gpu, observed.records.get(uuid), self._owner) if self._owner else []
+            claims += claim(gpu, observed.records.get(uuid), self.owner) if self.owner else []
             if gpu.mig_capable:
                 modes += mode.plan(
-                    gpu, goal.enabled, self._policy, display_module=observed.display_module, node_work=work
+                    gpu, goal.enabled, self.policy, display_module=observed.display_module, node_work=work
                 )
-                (shaping if goal.enabled else clearing).extend(instance_steps(gpu, goal.shapes_on(gpu), self._policy))
-        if not self._settings.persist:
+                (shaping if goal.enabled else clearing).extend(instance_steps(gpu, goal.shapes_on(gpu), self.policy))
+        if not self.settings.persist:
             recorded = {*observed.records, *(step.uuid for step in (*clearing, *modes, *shaping))}
             claims = [step for step in claims if step.uuid in recorded]
         steps = [*claims, *clearing, *modes[:-1], *(replace(last, is_last=True) for last in modes[-1:]), *shaping]
@@ -123,7 +114,7 @@ class Geometry(Resource[Observed, GpuStep]):
         return steps
 
     def _require_served(self, observed: Observed, steps: Sequence[GpuStep]) -> None:
-        settings, own = self._settings, self._goals(observed)
+        settings, own = self.settings, self.goals(observed)
         afterwards = {gpu.uuid: gpu for gpu in after_steps(observed.snapshot.gpus, steps)}
         afterwards.update((gpu.uuid, gpu) for gpu in settings.previewed_gpus if gpu.uuid not in own)
         require_served(
@@ -138,7 +129,7 @@ class Geometry(Resource[Observed, GpuStep]):
         if step.uuid not in self._touched:
             self._touched.append(step.uuid)
         if isinstance(step, ClaimStep):
-            records.update(self._host, {step.uuid: step.record})
+            records.update(self.host, {step.uuid: step.record})
         elif isinstance(step, InstanceStep):
             step.take(self._writer)
         elif isinstance(step, ModeStep):
@@ -151,16 +142,16 @@ class Geometry(Resource[Observed, GpuStep]):
                 raise self._stage_reboot()
 
     def _stage_reboot(self) -> FarfleetError:
-        stored = records.load(self._host)
+        stored = records.load(self.host)
         cause = "; ".join(f"{pending.where}: {pending.cause}" for pending in self._awaiting_reboot.values())
         work = _running_work(self._writer.snapshot().gpus, stored)
         if work:
             return Refused(f"{cause}. A reboot would end {', '.join(work)}", remedy="Let that work finish first.")
         # Otherwise the boot unit would switch the mode straight back.
-        records.update(self._host, {uuid: replace(stored[uuid], boot=None) for uuid in self._awaiting_reboot})
+        records.update(self.host, {uuid: replace(stored[uuid], boot=None) for uuid in self._awaiting_reboot})
         staged = RebootRequired(cause, remedy="Reboot the node and run again.")
         # With FARFLEET_ROOT set, Ansible would reboot a container, or the machine that runs the simulator.
-        staged.details["can_reboot"] = self._host.root == Path("/")
+        staged.details["can_reboot"] = self.host.root == Path("/")
         return staged
 
     def restore(self, observed: Observed) -> None:
@@ -179,10 +170,10 @@ class Geometry(Resource[Observed, GpuStep]):
                 raise pending
         if before.mig_enabled:
             self._restore_instances(self._writer.gpu(before.uuid), before)
-        records.update(self._host, {before.uuid: record})
+        records.update(self.host, {before.uuid: record})
 
     def _restore_instances(self, now: Gpu, before: Gpu) -> None:
-        steps = instance_steps(now, [instance.shape for instance in before.instances], self._policy)
+        steps = instance_steps(now, [instance.shape for instance in before.instances], self.policy)
         _try_each(steps, lambda step: step.take(self._writer))
 
     def view(self, observed: Observed, steps: Sequence[GpuStep]) -> Any:
@@ -199,13 +190,13 @@ class Geometry(Resource[Observed, GpuStep]):
                 ],
             }
             for gpu in after_steps(observed.snapshot.gpus, steps)
-            if gpu.uuid in self._goals(observed)
+            if gpu.uuid in self.goals(observed)
         }
 
     def report(self, observed: Observed, steps: Sequence[GpuStep]) -> dict[str, Any]:
         # Declared GPUs count as owned even without a record (`persist: false`), so that a workload leaves them alone.
-        owners = dict.fromkeys(self._goals(observed), self._owner) | _owners(observed, steps)
-        released = () if self._owner else self._goals(observed)
+        owners = dict.fromkeys(self.goals(observed), self.owner) | _owners(observed, steps)
+        released = () if self.owner else self.goals(observed)
         gpus = [
             describe(gpu, None if gpu.uuid in released else owners.get(gpu.uuid))
             for gpu in after_steps(observed.snapshot.gpus, steps)
@@ -215,11 +206,11 @@ class Geometry(Resource[Observed, GpuStep]):
     def warnings(self, observed: Observed) -> Sequence[str]:
         competing = [
             f"{name} also manages MIG on this node, and will undo layouts that it did not make. Disable it."
-            for name in (observed.competitors if self._owner else ())
+            for name in (observed.competitors if self.owner else ())
         ]
         lost = [f"GPU {index} is left out: {reason}." for index, reason in observed.snapshot.lost]
         reset = [f"{gpu} was reset to change its MIG mode." for gpu in self._switch.reset] if self._touched else []
-        return [*self._settings.warnings, *competing, *lost, *reset]
+        return [*self.settings.warnings, *competing, *lost, *reset]
 
 
 def _owners(observed: Observed, steps: Sequence[GpuStep]) -> dict[str, str]:

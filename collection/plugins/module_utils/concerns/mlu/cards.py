@@ -90,10 +90,9 @@ class Cards(Resource[Observed, CardStep]):
             card["vmemory"] = card["memory_mib"] // unit if unit else 100
         return {**summary, "mode": self.mode, "pool": self.pool, "driver_version": version_text(observed.driver)}
 
-    def warnings(self, observed: Observed) -> list[str]:
-        return list(self._warnings(observed)) if self.mode else []
-
-    def _warnings(self, observed: Observed) -> Iterator[str]:
+    def warnings(self, observed: Observed) -> Iterator[str]:
+        if self.mode is None:
+            return
         cards = observed.cards
         if len(observed.on_bus) > len(cards):
             yield f"The PCI bus has {len(observed.on_bus)} MLUs, but cnmon shows {len(cards)}. See `dmesg`."

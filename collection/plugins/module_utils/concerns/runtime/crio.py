@@ -23,6 +23,7 @@ class Crio(Engine):
     usual_config = "/etc/crio/crio.conf"
     config_flag = "--config|-c"
     file_type = TomlFile
+    keys = KEYS
 
     def sources(self) -> Files:
         found = {
@@ -32,9 +33,6 @@ class Crio(Engine):
 
     def targets(self, files: Files) -> Sequence[str]:
         return [DROP_IN]
-
-    def key_paths(self, files: Files, target: str) -> KeyPaths:
-        return KEYS
 
     def effective(self, files: Files) -> EngineSettings:
         return _settings(list(files.values()))

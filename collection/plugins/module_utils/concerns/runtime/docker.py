@@ -21,9 +21,7 @@ class Docker(Engine):
     usual_config = "/etc/docker/daemon.json"
     config_flag = "--config-file"
     file_type = JsonFile
-
-    def key_paths(self, files: Files, target: str) -> KeyPaths:
-        return KEYS
+    keys = KEYS
 
     def effective(self, files: Files) -> EngineSettings:
         file = files[self.config_path]

@@ -87,6 +87,7 @@ class Engine(ABC):
     usual_config: ClassVar[str]
     config_flag: ClassVar[str]
     file_type: ClassVar[type[ConfigFile]]
+    keys: ClassVar[KeyPaths]
 
     host: Host
     service: EngineService = field(default_factory=EngineService)
@@ -124,8 +125,8 @@ class Engine(ABC):
         """Return the files that could take the settings, the best first."""
         return [self.config_path]
 
-    @abstractmethod
-    def key_paths(self, files: Files, target: str) -> KeyPaths: ...
+    def key_paths(self, files: Files, target: str) -> KeyPaths:
+        return self.keys
 
     @abstractmethod
     def effective(self, files: Files) -> EngineSettings:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import shlex
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -190,11 +190,10 @@ class Reopening(Resource[Observed, Step]):
     def report(self, observed: Observed, steps: Sequence[Step]) -> dict[str, Any]:
         return {"drained": False}
 
-    def warnings(self, observed: Observed) -> list[str]:
+    def warnings(self, observed: Observed) -> Iterator[str]:
         status = observed.slurm
         if status and status.is_out_of_service and not status.is_ours:
-            return [f"{self.node.name} stays out of service for someone else's reason: {status.reason}"]
-        return []
+            yield f"{self.node.name} stays out of service for someone else's reason: {status.reason}"
 
 
 def require_room(node_name: str, drained: Collection[str], max_unavailable: int) -> None:

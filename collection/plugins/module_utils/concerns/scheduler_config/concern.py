@@ -42,5 +42,6 @@ def _file(
     host: Host, options: Mapping[str, Any] | None, *, follows: bool = False, previewed: Sequence[Step] = ()
 ) -> AnyResource:
     from .config_file import SchedulerFile  # It loads pynvml, which a node that only has partitions can do without.
+    from .formats import FileOptions
 
-    return SchedulerFile(host, options, follows=follows, previewed=previewed)
+    return SchedulerFile(host, FileOptions.parse(options) if options else None, follows, previewed)

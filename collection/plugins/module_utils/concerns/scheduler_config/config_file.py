@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ...core.converge import Resource
@@ -34,39 +34,36 @@ class Observed:
     unfit: str = ""
 
 
+@dataclass
 class SchedulerFile(Resource[Observed, Step]):
-    """Without `options`, it puts back what was replaced. One that `follows` adds nothing to the module's result."""
+    """Without `settings`, it puts back what was replaced. One that `follows` adds nothing to the module's result."""
 
+    host: Host
+    settings: FileOptions | None
+    follows: bool
+    # The steps of the concerns that were previewed before this one.
+    previewed: Sequence[Step]
+    # Remembered from the first plan: after the change there is nothing left to warn of.
+    _warnings: list[str] = field(default_factory=list, init=False)
     name = "scheduler_config"
 
-    def __init__(
-        self, host: Host, options: Mapping[str, Any] | None, *, follows: bool, previewed: Sequence[Step] = ()
-    ) -> None:
-        self._host = host
-        self._settings = FileOptions.parse(options) if options else None
-        self._follows = follows
-        # The steps of the concerns that were previewed before this one.
-        self._previewed = previewed
-        # Remembered from the first plan: after the change there is nothing left to warn of.
-        self._warnings: list[str] = []
-
     def observe(self) -> Observed:
-        recorded, settings = record.load(self._host), self._settings
-        files = {each.path: self._host.read(each.path) for each in (recorded, settings) if each}
+        recorded, settings = record.load(self.host), self.settings
+        files = {each.path: self.host.read(each.path) for each in (recorded, settings) if each}
         if settings is None:
             return Observed(recorded, files, None, None)
         checkpoint = f"{settings.mesos_work_dir}/meta/slaves/latest"
-        has_checkpoint = os.path.lexists(self._host.path(checkpoint))
+        has_checkpoint = os.path.lexists(self.host.path(checkpoint))
         try:
             return Observed(recorded, files, self._render(settings), checkpoint if has_checkpoint else None)
         except InvalidInput as error:
             # Failing in another concern's run would block the run that corrects `devices`.
-            if not self._follows:
+            if not self.follows:
                 raise
             return Observed(recorded, files, None, None, unfit=f"{settings.path} is not kept current: {error}")
 
     def plan(self, observed: Observed, upstream: Sequence[Step]) -> Sequence[Step]:
-        recorded, settings, steps = observed.record, self._settings, []
+        recorded, settings, steps = observed.record, self.settings, []
         if recorded and not (settings and settings.path == recorded.path):
             summary = "remove it" if recorded.replaced is None else "put back the file that farfleet replaced"
             steps.append(Step(RELEASE, recorded.path, summary))
@@ -74,7 +71,7 @@ class SchedulerFile(Resource[Observed, Step]):
             return steps
         path, text = settings.path, observed.files[settings.path]
         # site.yml shows only unchanged concerns' warnings before any change, so warn here of another's refresh.
-        if any(step.action == REFRESH and step.target == path for step in self._previewed):
+        if any(step.action == REFRESH and step.target == path for step in self.previewed):
             self._note_risk(settings, observed, "may change")
         if recorded is None or recorded.options != asdict(settings):
             is_new_path = recorded is None or recorded.path != path
@@ -102,25 +99,25 @@ class SchedulerFile(Resource[Observed, Step]):
             self._warnings.append(f"{settings.path} {verb}. {risk}")
 
     def apply(self, step: Step) -> None:
-        recorded, settings = record.load(self._host), self._settings
+        recorded, settings = record.load(self.host), self.settings
         if step.action == RELEASE and recorded:
-            self._host.put(recorded.path, recorded.replaced)
-            record.save(self._host, None)
+            self.host.put(recorded.path, recorded.replaced)
+            record.save(self.host, None)
         elif step.action == ADOPT and settings:
-            text = self._host.read(settings.path)
+            text = self.host.read(settings.path)
             replaced = recorded.replaced if recorded else text if _is_foreign(text) else None
-            record.save(self._host, FileRecord(asdict(settings), replaced))
+            record.save(self.host, FileRecord(asdict(settings), replaced))
         elif settings:
-            self._host.put(settings.path, self._render(settings).text)
+            self.host.put(settings.path, self._render(settings).text)
 
     def restore(self, observed: Observed) -> None:
         for path, text in observed.files.items():
-            self._host.put(path, text)
-        record.save(self._host, observed.record)
-        if self._follows and self._settings and observed.wanted:  # Instances that were remade have new UUIDs.
-            fresh = self._render(self._settings)
+            self.host.put(path, text)
+        record.save(self.host, observed.record)
+        if self.follows and self.settings and observed.wanted:  # Instances that were remade have new UUIDs.
+            fresh = self._render(self.settings)
             if fresh != observed.wanted:
-                self._host.put(self._settings.path, fresh.text)
+                self.host.put(self.settings.path, fresh.text)
 
     def view(self, observed: Observed, steps: Sequence[Step]) -> Any:
         files = dict(observed.files)
@@ -134,15 +131,15 @@ class SchedulerFile(Resource[Observed, Step]):
         return {path: text.splitlines() for path, text in files.items() if text is not None}
 
     def report(self, observed: Observed, steps: Sequence[Step]) -> dict[str, Any]:
-        if self._follows or self._settings is None or observed.wanted is None:
+        if self.follows or self.settings is None or observed.wanted is None:
             return {}
-        return {"path": self._settings.path, **observed.wanted.values}
+        return {"path": self.settings.path, **observed.wanted.values}
 
     def warnings(self, observed: Observed) -> Sequence[str]:
         return [*self._warnings, observed.unfit] if observed.unfit else self._warnings
 
     def _render(self, settings: FileOptions) -> Rendered:
-        return render(Offer.read(self._host, settings.devices), settings)
+        return render(Offer.read(self.host, settings.devices), settings)
 
 
 def _adoption(settings: FileOptions, *, takes_over: bool) -> Step:

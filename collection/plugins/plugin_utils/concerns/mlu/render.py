@@ -13,7 +13,7 @@ import yaml
 from ....module_utils.concerns.labels.syntax import OWN_PREFIX
 from ....module_utils.core.converge import Resource
 from ....module_utils.core.host import write_atomically
-from ....module_utils.core.steps import OptIn, Step
+from ....module_utils.core.steps import FileStep, OptIn, Step
 from ...inputs.documents import read_text
 from ...kubernetes.client import Object
 from . import compatibility, manifests, releases
@@ -52,12 +52,6 @@ def objects(group: PluginGroup) -> list[Object]:
     template["spec"] = spec | affinity
     access = [manifests.service_account(declared, account), *manifests.grant(declared, account)] if account else []
     return [*access, daemonset]
-
-
-@dataclass(frozen=True)
-class FileStep(Step):
-    # None removes the file.
-    text: str | None = None
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,15 +84,14 @@ class Resumption(Resource[Observed, Step]):
     def report(self, observed: Observed, steps: Sequence[Step]) -> dict[str, Any]:
         return {"drained": False}
 
-    def warnings(self, observed: Observed) -> list[str]:
-        theirs = is_cordoned(observed.node) and not change_record.has_own_cordon(observed.node)
-        found = [f"{self.scheduler.node_name} stays cordoned, because someone else cordoned it"] if theirs else []
+    def warnings(self, observed: Observed) -> Iterator[str]:
+        if is_cordoned(observed.node) and not change_record.has_own_cordon(observed.node):
+            yield f"{self.scheduler.node_name} stays cordoned, because someone else cordoned it"
         if self._has_unknown_plugin(observed):
-            found.append(
+            yield (
                 f"{self.scheduler.node_name} offers NVIDIA devices, but `restart_pods` selects no pod on it. "
                 "Its device plugin lists the old devices until it is restarted; add its labels to `restart_pods`."
             )
-        return found
 
     def _has_unknown_plugin(self, observed: Observed) -> bool:
         capacity = observed.node.get("status", {}).get("capacity", {})
