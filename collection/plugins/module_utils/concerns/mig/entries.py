@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Optional
 
 from ...core.errors import FarfleetError, InvalidInput, InvalidInputs, Unsupported
+from ...core.json_value import JsonValue
 from ...hardware.gpu.model import Gpu, GpuModel, GpuSnapshot
 from ...hardware.gpu.selection import Devices, matches_filter, select
 from . import goals
@@ -14,13 +15,13 @@ from .goals import Goal
 
 
 @dataclass(frozen=True)
-class GpusEntry:
+class GpusEntry(JsonValue):
     where: str
     devices: Devices
     device_filter: tuple[str, ...]
-    enabled: bool
-    profiles: Mapping[str, int] | None
-    placements: Sequence[str] | None
+    enabled: bool = True
+    profiles: Optional[Mapping[str, int]] = None
+    placements: Optional[Sequence[str]] = None
 
     @classmethod
     def parse(cls, fields: Mapping[str, Any], where: str) -> GpusEntry:
@@ -28,14 +29,7 @@ class GpusEntry:
         listed = given if isinstance(given, list) else [given]
         # YAML reads a bare 0x233010DE as a number.
         items = (f"0x{item:08X}" if isinstance(item, int) else item for item in listed)
-        return cls(
-            where=fields.get("where", where),
-            devices=fields["devices"],
-            device_filter=tuple(items),
-            enabled=fields.get("enabled", True),
-            profiles=fields.get("profiles"),
-            placements=fields.get("placements"),
-        )
+        return cls.from_json({"where": where, **fields, "device_filter": items})
 
     def goal(self, model: GpuModel) -> Goal:
         if not self.enabled:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Optional
+
+from ...core.json_value import JsonValue
 
 NVIDIA_REPOSITORY = "https://nvidia.github.io/libnvidia-container"
 
@@ -17,31 +19,24 @@ class Toolkit:
     repository: str | None
 
     @classmethod
-    def parse(cls, options: Mapping[str, Any]) -> Toolkit:
+    def from_json(cls, options: Mapping[str, Any]) -> Toolkit:
         version, repository = options["version"], options.get("repository", NVIDIA_REPOSITORY)
         with_revision = version if "-" in version else f"{version}-1"
         return cls(with_revision, None if repository == "none" else repository.rstrip("/"))
 
 
 @dataclass(frozen=True)
-class DeclaredRuntime:
+class DeclaredRuntime(JsonValue):
     present: bool
-    engine: str | None = None
+    engine: Optional[str] = None
     # None leaves the site's choice of default runtime alone.
-    default: bool | None = None
+    default: Optional[bool] = None
     cdi: bool = False
-    cgroup_driver: str | None = None
-    toolkit: Toolkit | None = None
+    cgroup_driver: Optional[str] = None
+    toolkit: Optional[Toolkit] = None
 
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> DeclaredRuntime:
         if options.get("state") == "absent":
             return cls(present=False, engine=options.get("engine"))
-        return cls(
-            present=True,
-            engine=options["engine"],
-            default=options.get("default"),
-            cdi=options.get("cdi", False),
-            cgroup_driver=options.get("cgroup_driver"),
-            toolkit=Toolkit.parse(options["toolkit"]) if "toolkit" in options else None,
-        )
+        return cls.from_json({**options, "present": True})
