@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from . import _files
+
 STATE = "var/lib/simulator/mlu.json"
 
 
@@ -24,12 +26,12 @@ def install(
     for index in range(count):
         address = f"0000:{0xC1 + 3 * index:02x}:00.0"
         for name, text in {"vendor": "0xcabc", "class": "0x120000", "numa_node": "0"}.items():
-            _write(root / "sys/bus/pci/devices" / address / name, text)
-        _write(root / f"dev/cambricon_dev{index}", "")
+            _files.write(root / "sys/bus/pci/devices" / address / name, f"{text}\n")
+        _files.write(root / f"dev/cambricon_dev{index}")
         cards.append({"model": model, "address": address, "memory_mib": memory_mib, "mode": "FULL", "processes": []})
     if cntoolkit:
-        _write(root / "usr/local/neuware/version.txt", f"Neuware Version {cntoolkit}")
-    _write(root / STATE, json.dumps({"driver": driver, "cards": cards, "calls": []}))
+        _files.write(root / "usr/local/neuware/version.txt", f"Neuware Version {cntoolkit}\n")
+    _files.write(root / STATE, json.dumps({"driver": driver, "cards": cards, "calls": []}))
 
 
 @contextmanager
@@ -38,7 +40,7 @@ def editing(root: Path) -> Iterator[dict[str, Any]]:
     state = load(root)
     yield state
     draft = (root / STATE).with_suffix(".new")
-    _write(draft, json.dumps(state))
+    _files.write(draft, json.dumps(state))
     draft.replace(root / STATE)
 
 
@@ -66,8 +68,3 @@ def power_cycle(root: Path) -> None:
         with editing(root) as state:
             for card in state["cards"]:
                 card.update(mode="FULL", processes=[])
-
-
-def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text + "\n")

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import sys
 from pathlib import Path
 from typing import Any
 
 from .. import mlu
+from . import fail
 
 WIDTHS = (29, 20, 21)
 EDGE = f"+{'-' * 78}+"
@@ -16,21 +16,21 @@ RULE = "+" + "+".join("-" * (width + 2) for width in WIDTHS) + "+"
 
 def main(argv: list[str], root: Path) -> int:
     if not mlu.is_installed(root):
-        return _fail("No MLU device found")
+        return fail("No MLU device found")
     if not argv:
         state = mlu.load(root)
         print(state["output"] if "output" in state else table(state))
         return 0
     request = re.fullmatch(r"set -c ([0-9]+) -smlu (on|off)", " ".join(argv))
     if request is None:
-        return _fail(f"Unknown arguments: {' '.join(argv)}")
+        return fail(f"Unknown arguments: {' '.join(argv)}")
     with mlu.editing(root) as state:
         state["calls"].append(" ".join(argv))
         if int(request[1]) >= len(state["cards"]):
-            return _fail(f"Card {request[1]} does not exist")
+            return fail(f"Card {request[1]} does not exist")
         card = state["cards"][int(request[1])]
         if card["processes"] or card["mode"] == "MIM" or card.get("fault") == "refuse":
-            return _fail(f"Card {request[1]}: the mode cannot be set")
+            return fail(f"Card {request[1]}: the mode cannot be set")
         if card.get("fault") != "ignore":
             card["mode"] = "SMLU" if request[2] == "on" else "FULL"
     return 0
@@ -64,8 +64,3 @@ def table(state: dict[str, Any]) -> str:
 
 def _row(*cells: str) -> str:
     return "| " + " | ".join(cell.rjust(width) for cell, width in zip(cells, WIDTHS)) + " |"
-
-
-def _fail(message: str) -> int:
-    print(message, file=sys.stderr)
-    return 1

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 
 from .. import engines, toml_text
+from . import fail
 
 
 def main(argv: list[str], root: Path) -> int:
     if argv[:1] + argv[2:] != ["--config", "config", "dump"]:
-        print(f"containerd: the stand-in does not know {argv}", file=sys.stderr)
-        return 3
+        return fail(f"containerd: the stand-in does not know {argv}", 3)
     try:
         settings = engines.containerd_settings(root, Path(argv[1]))
     except ValueError as error:
-        print(f"containerd: {error}", file=sys.stderr)
-        return 1
+        return fail(f"containerd: {error}")
     version = 3 if engines.release(root, "containerd") >= (2,) else 2
     print(toml_text.dumps({"version": version, "plugins": {engines.CRI_PLUGINS[version]: settings}}), end="")
     return 0

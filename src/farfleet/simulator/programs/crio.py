@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 
 from .. import engines, toml_text
+from . import fail
 
 
 def main(argv: list[str], root: Path) -> int:
     settings = engines.running_with(root, "crio")
     if argv != ["status", "config"] or engines.release(root, "crio") < (1, 28) or not settings:
-        print(f"crio: cannot answer {argv}", file=sys.stderr)
-        return 1
+        return fail(f"crio: cannot answer {argv}")
     print(toml_text.dumps(settings), end="")
     return 0

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 
 from .. import engines
+from . import fail
 
 
 def main(argv: list[str], root: Path) -> int:
     settings = engines.running_with(root, "containerd")
     if argv[-2:] != ["plugins", "ls"] or not settings:
-        print("ctr: failed to dial containerd" if not settings else f"ctr: unknown {argv}", file=sys.stderr)
-        return 1
+        return fail("ctr: failed to dial containerd" if not settings else f"ctr: unknown {argv}")
     runtimes = settings["containerd"]["runtimes"]
     faulty = engines.options(root, "containerd")["fault"] == "cri_fails" and "nvidia" in runtimes
     works = settings["containerd"]["default_runtime_name"] in runtimes and not faulty

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import json
-import sys
 from pathlib import Path
 
 from .. import engines
+from . import fail
 
 
 def main(argv: list[str], root: Path) -> int:
     if argv != ["info", "--format", "{{json .}}"]:
-        print(f"docker: the stand-in does not know {argv}", file=sys.stderr)
-        return 125
+        return fail(f"docker: the stand-in does not know {argv}", 125)
     settings = engines.running_with(root, "docker")
     if not settings:
         print(json.dumps({"Runtimes": None, "ServerErrors": ["Cannot connect to the Docker daemon."]}))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from .. import driver, faults, machine
 from ..codes import Refusal
 from ..node import SimulatedNode
 from ..state import State
+from . import fail
 
 
 def main(argv: list[str], root: Path) -> int:
@@ -48,6 +48,5 @@ def change(root: Path, program: str, name: str, *, remove: bool) -> int:
     try:
         faults.perform(store, "rmmod" if remove else "modprobe", None, module, effect)
     except Refusal as refusal:
-        print(f"{program}: {'ERROR' if program == 'rmmod' else 'FATAL'}: {refusal}", file=sys.stderr)
-        return 1
+        return fail(f"{program}: {'ERROR' if program == 'rmmod' else 'FATAL'}: {refusal}")
     return 0

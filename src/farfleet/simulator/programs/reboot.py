@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from pathlib import Path
 
 from .. import driver, faults
 from ..codes import Refusal
 from ..node import SimulatedNode
+from . import fail
 
 
 def main(argv: list[str], root: Path) -> int:
@@ -17,7 +17,6 @@ def main(argv: list[str], root: Path) -> int:
     try:
         faults.perform(node.store, "reboot", None, "", driver.require_privilege)
     except Refusal as refusal:
-        print(f"Call to Reboot failed: {refusal}", file=sys.stderr)
-        return 1
+        return fail(f"Call to Reboot failed: {refusal}")
     node.reboot()
     return 0

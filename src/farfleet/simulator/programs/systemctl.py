@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 import signal
-import sys
 from pathlib import Path
 
 from .. import cgroups, systemd
+from . import fail
 
 JOBS = {
     "start": (systemd.start,),
@@ -27,8 +27,7 @@ def main(argv: list[str], root: Path) -> int:
         parser.add_argument(flag, action="store_true")
     options = parser.parse_intermixed_args([argument for argument in argv if argument != "--"])
     if not (root / "run/systemd/system").is_dir():
-        print("System has not been booted with systemd as init system (PID 1). Can't operate.", file=sys.stderr)
-        return 1
+        return fail("System has not been booted with systemd as init system (PID 1). Can't operate.")
     if options.verb == "set-property":
         options.units, options.assignments = options.units[:1], options.units[1:]
     status = 0
@@ -39,8 +38,7 @@ def main(argv: list[str], root: Path) -> int:
         try:
             status = _serve(root, options, unit) or status
         except systemd.JobFailed as failure:
-            print(failure, file=sys.stderr)
-            status = failure.status
+            status = fail(failure, failure.status)
     return status
 
 

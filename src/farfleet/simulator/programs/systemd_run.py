@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 from pathlib import Path
 
 from .. import systemd
+from . import fail
 
 
 def main(argv: list[str], root: Path) -> int:
@@ -19,8 +19,7 @@ def main(argv: list[str], root: Path) -> int:
         parser.add_argument(option, action="append", default=[])
     options = parser.parse_args(argv)
     if systemd.take_fault(root, "run", ""):
-        print("Failed to start transient service unit.", file=sys.stderr)
-        return 1
+        return fail("Failed to start transient service unit.")
     if options.scope:
         os.execvp(options.command[0], options.command)
     environment = dict(setting.split("=", 1) for setting in options.setenv)
