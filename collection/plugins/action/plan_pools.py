@@ -34,7 +34,7 @@ class ActionModule(SurveyingAction):
         if not any(survey.declared for survey in surveys.values()):
             warn("No host has a farfleet variable. Keep group_vars and host_vars beside the inventory.")
         members = {host: survey.member for host, survey in surveys.items() if survey.member}
-        read, planned = cache(read_manifest), []
+        read, planned = cache(read_manifest), PlannedPools()
         plan_files: dict[str, str] = {}
         for pool in form_pools((member.terms for member in members.values()), self.variables["groups"]):
             own = {terms.host: members[terms.host] for terms in pool.terms}
@@ -44,13 +44,13 @@ class ActionModule(SurveyingAction):
                 continue
             try:
                 require_none(fault.as_error() for fault in pool.faults(bystanders, plan_files))
-                planned.append(self._plan(pool, own, read))
+                planned = planned.plus(self._plan(pool, own, read))
             except FarfleetError as error:
                 news = PoolNews(failure=error.failure)
                 if isinstance(error, Unprofiled) and self.purpose is not Purpose.PLAN:
                     news = PoolNews(profiling=error.step)
-                planned.append(PlannedPools(dict.fromkeys(own, news)))
-        return PlannedPools.joined(planned)
+                planned = planned.plus(PlannedPools(dict.fromkeys(own, news)))
+        return planned
 
     def _plan(self, pool: Pool, members: Mapping[str, MemberSurvey], read: Callable[[Path], Manifest]) -> PlannedPools:
         declaration = converted("reconcile", self.templated_for(pool.first.host, "farfleet_reconcile"))

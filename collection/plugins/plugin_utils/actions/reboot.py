@@ -29,17 +29,13 @@ def resume_after_reboot(action: FarfleetAction, ask: Callable[[], Result]) -> Re
         after = _failure(after, "It is still pending after a reboot. Power the node off and on, and run again.")
     resumed = {**after, "changed": True, "rebooted": True}
     if not after.get("failed"):
-        staged = [*before["completed"], _reboot_step(before["error"]["cause"])]
-        resumed["steps"] = [*staged, *after["steps"]]
+        step = Step("reboot", "node", f"reboot, because {before['error']['cause']}", Disruption.REBOOT, (OptIn.REBOOT,))
+        resumed["steps"] = [*before["completed"], step.to_json(), *after["steps"]]
     return resumed
 
 
 def _awaits_reboot(result: Result) -> bool:
     return bool(result.get("error", {}).get("kind") == RebootRequired.kind)
-
-
-def _reboot_step(cause: str) -> Result:
-    return Step("reboot", "node", f"reboot, because {cause}", Disruption.REBOOT, (OptIn.REBOOT,)).to_json()
 
 
 def _failure(staged: Result, remedy: str) -> Result:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ...module_utils.concerns.reconcile.plans.share import PoolPlan, Share
@@ -30,10 +30,5 @@ class PlannedPools(JsonValue):
     # By pool, for `farfleet plan -i`. None where a plan still holds, but some hosts' shares were not seen.
     plans: Mapping[str, PoolPlan | None] = field(default_factory=dict)
 
-    @classmethod
-    def joined(cls, parts: Sequence[PlannedPools]) -> PlannedPools:
-        return cls(
-            {host: news for part in parts for host, news in part.news.items()},
-            {path: text for part in parts for path, text in part.files.items()},
-            {name: plan for part in parts for name, plan in part.plans.items()},
-        )
+    def plus(self, other: PlannedPools) -> PlannedPools:
+        return PlannedPools({**self.news, **other.news}, {**self.files, **other.files}, {**self.plans, **other.plans})

@@ -77,11 +77,7 @@ def start(batch: Batch, *, wait: bool = True) -> None:
         Systemd(host).run_transient(command, description="Run a farfleet batch", options=options)
     else:
         _detach(batch, [sys.executable, "-I", str(host.path(bundle.INSTALLED_AGENT)), *command[3:]])
-
-    def unstarted() -> list[str]:
-        return [batch.workload] if batch.refresh().is_open and batch.progress.runner is None else []
-
-    if wait and wait_for(unstarted, START_TIMEOUT, poll=0.02):
+    if wait and wait_for(lambda: batch.refresh().is_open and batch.progress.runner is None, START_TIMEOUT, poll=0.02):
         raise not_running(batch, "did not start")
 
 
