@@ -18,7 +18,7 @@ from ..plugin_utils.concerns.reconcile.pools import Pool, form_pools
 from ..plugin_utils.inputs.manifest import Manifest, read_manifest
 from ..plugin_utils.inputs.schemas import require_none
 from ..plugin_utils.rollout.planned_pools import PlannedPools, PoolNews
-from ..plugin_utils.rollout.survey import Purpose
+from ..plugin_utils.rollout.survey import RunPurpose
 
 
 class ActionModule(SurveyingAction):
@@ -47,7 +47,7 @@ class ActionModule(SurveyingAction):
                 planned = planned.plus(self._plan(pool, own, read))
             except FarfleetError as error:
                 news = PoolNews(failure=error.failure)
-                if isinstance(error, Unprofiled) and self.purpose is not Purpose.PLAN:
+                if isinstance(error, Unprofiled) and self.purpose is not RunPurpose.PLAN:
                     news = PoolNews(profiling=error.step)
                 planned = planned.plus(PlannedPools(dict.fromkeys(own, news)))
         return planned
@@ -62,4 +62,4 @@ class ActionModule(SurveyingAction):
             for host, share in decision.shares.items()
             if share != members[host].latest_share or host in decision.outdated
         }
-        return PlannedPools(news, files, {pool.name: decision.plan} if self.purpose is Purpose.PLAN else {})
+        return PlannedPools(news, files, {pool.name: decision.plan} if self.purpose is RunPurpose.PLAN else {})

@@ -13,7 +13,7 @@ from ..plugin_utils.ansible_adapter.action import warn
 from ..plugin_utils.concerns.reconcile.declaration import waits
 from ..plugin_utils.concerns.reconcile.report import batch_in, describe_share
 from ..plugin_utils.rollout.planned_pools import PoolNews
-from ..plugin_utils.rollout.survey import BatchWork, Purpose, Survey
+from ..plugin_utils.rollout.survey import BatchWork, RunPurpose, Survey
 
 
 class ActionModule(SurveyingAction):
@@ -26,7 +26,7 @@ class ActionModule(SurveyingAction):
         # A concern that differs gives its warnings when it converges.
         for warning in (warning for each in survey.previews.values() if not each.steps for warning in each.warnings):
             warn(f"{self.host_name}: {warning}")
-        stopping = {Purpose.CONVERGE: survey.problems, Purpose.PULL: survey.failures}.get(self.purpose)
+        stopping = {RunPurpose.CONVERGE: survey.problems, RunPurpose.PULL: survey.failures}.get(self.purpose)
         if stopping:
             return {"changed": False, "failed": True, "msg": "\n".join(map(str, stopping))}
         return self._result(survey)

@@ -8,14 +8,14 @@ from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.p
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput, Refused
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import require_none
 from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.planned_pools import PlannedPools
-from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.survey import Purpose, Survey
+from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.survey import RunPurpose, Survey
 
 from .ansible_runs import preview_playbook
 
 
 def plan_inventory(inventory: Sequence[str], pool: str | None) -> PoolPlan:
     """`pool` is a group, or a host that is a pool by itself; it may be left out where there is only one."""
-    results = preview_playbook("survey", inventory, limit=pool, variables={"farfleet_purpose": Purpose.PLAN})
+    results = preview_playbook("survey", inventory, limit=pool, variables={"farfleet_purpose": RunPurpose.PLAN})
     succeeded = [each for each in results if each.status == "ok"]
     planned = next((PlannedPools.from_json(each.result) for each in succeeded if each.module == "plan_pools"), None)
     if planned is None:

@@ -17,7 +17,7 @@ from ..concerns.declarations import options_for_node, rules_of
 from ..concerns.reconcile.declaration import is_absent
 from ..inputs.variables import misspelt_variables
 from ..rollout.membership import Membership
-from ..rollout.survey import Purpose, Survey
+from ..rollout.survey import RunPurpose, Survey
 from . import pools
 from .base import FarfleetAction
 
@@ -33,8 +33,8 @@ class SurveyingAction(FarfleetAction):
     discovered: Mapping[str, Any] = {}
 
     @property
-    def purpose(self) -> Purpose:
-        return Purpose(self.templated("farfleet_purpose") or Purpose.CONVERGE)
+    def purpose(self) -> RunPurpose:
+        return RunPurpose(self.templated("farfleet_purpose") or RunPurpose.CONVERGE)
 
     def earlier_survey(self, host: str | None = None) -> Survey:
         return Survey.from_json(self.registered("farfleet_survey", host))
@@ -75,7 +75,7 @@ class SurveyingAction(FarfleetAction):
         return [request] if request.options else []
 
     def _visit(self, survey: Survey, requests: list[Request]) -> Survey:
-        result = self.ask_node(SurveyRequest(requests, with_gpus=self.purpose is Purpose.AUDIT).as_request())
+        result = self.ask_node(SurveyRequest(requests, with_gpus=self.purpose is RunPurpose.AUDIT).as_request())
         self.discovered = result.get("ansible_facts", {})
         if failure := failure_in(result):
             return replace(survey, faults=(failure,))

@@ -24,7 +24,7 @@ MIG_CONCERNS = ("mig", "reconcile")
 BATCH_STEPS = ("start_batch", "profile_tasks")
 
 
-class Purpose(StrEnum):
+class RunPurpose(StrEnum):
     """What survey.yml is run for. The playbook or command that imports it says so in `farfleet_purpose`."""
 
     # Any fault or refusal stops the run.

@@ -11,7 +11,7 @@ from ...core.errors import Unsupported
 from ...core.host import Host
 from ...core.steps import Disruption, OptIn, Policy, Step
 from . import cnmon, facts
-from .model import SMLU_MODES, Card, Version, family_of, version_text
+from .model import SMLU_MODES, MluCard, Version, family_of, version_text
 
 MINIMUM_DRIVER = (5, 10, 27)
 NEWEST_UNSUPPORTED_TOOLKIT = (2, 5, 3)
@@ -23,7 +23,7 @@ EARLIER_FAMILIES = ("MLU1", "MLU2")
 class Observed:
     driver: Version
     toolkit: Version | None
-    cards: tuple[Card, ...]
+    cards: tuple[MluCard, ...]
     on_bus: tuple[str, ...]
     record: Mapping[str, Any]
 
@@ -31,7 +31,7 @@ class Observed:
 @dataclass(frozen=True)
 class CardStep(Step):
     # The card as it is to be, or else the record to store.
-    card: Card | None = None
+    card: MluCard | None = None
     record: Mapping[str, Any] | None = None
 
 
@@ -132,7 +132,7 @@ class Cards(Resource[Observed, CardStep]):
             if card.mode == "mim":
                 raise Unsupported("it is in MIM mode", where=card.name, remedy="Turn MIM off with cnmon first.")
 
-    def _switch(self, card: Card) -> CardStep:
+    def _switch(self, card: MluCard) -> CardStep:
         return CardStep(
             "disable_smlu" if card.smlu else "enable_smlu",
             card.name,
@@ -145,6 +145,6 @@ class Cards(Resource[Observed, CardStep]):
         )
 
 
-def _after(observed: Observed, steps: Sequence[CardStep]) -> list[Card]:
+def _after(observed: Observed, steps: Sequence[CardStep]) -> list[MluCard]:
     switched = {step.card.index: step.card for step in steps if step.card}
     return [switched.get(card.index, card) for card in observed.cards]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ...core.errors import FarfleetError, Unsupported
 from ...core.host import Host
-from .model import Card, CnmonReport, find_version
+from .model import CnmonReport, MluCard, find_version
 
 # Only FULL has been seen from a real card. Other text is an error, never a guess.
 CARD_MODES = {"full": "full", "smlu": "smlu", "dsmlu": "smlu", "mim": "mim"}
@@ -24,7 +24,7 @@ def read(host: Host) -> CnmonReport:
     return parse(host.query(["cnmon"]).stdout)
 
 
-def set_smlu(host: Host, card: Card, enabled: bool) -> None:
+def set_smlu(host: Host, card: MluCard, enabled: bool) -> None:
     host.run(["cnmon", "set", "-c", str(card.index), "-smlu", "on" if enabled else "off"])
 
 
@@ -47,7 +47,7 @@ def _rows(text: str) -> list[Row]:
     return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines if re.match(r"\|[^=-]", line)]
 
 
-def _card(headings: Sequence[Row], rows: Sequence[Row], processes: Sequence[tuple[int, str]]) -> Card:
+def _card(headings: Sequence[Row], rows: Sequence[Row], processes: Sequence[tuple[int, str]]) -> MluCard:
     shown = " | ".join(cell for row in rows for cell in row)
     if [len(row) for row in rows] != [len(row) for row in headings]:
         raise _not_understood("a card's cells do not match the headings", shown)
@@ -67,7 +67,7 @@ def _card(headings: Sequence[Row], rows: Sequence[Row], processes: Sequence[tupl
     if identity is None or memory is None:
         raise _not_understood("there is no Card or no Memory-Usage heading", " | ".join(cells))
     index = int(identity[1])
-    return Card(
+    return MluCard(
         index=index,
         model=identity[2],
         memory_mib=int(memory[1]),

@@ -9,7 +9,7 @@ from ...core.errors import FarfleetError
 from ...core.host import Host
 from ...core.store import StateFile
 from . import cnmon
-from .model import SMLU_MODES, Card, Version, family_of, find_version, version_text
+from .model import SMLU_MODES, MluCard, Version, family_of, find_version, version_text
 
 PCI_DEVICES = "/sys/bus/pci/devices"
 VENDOR = "0xcabc"
@@ -43,7 +43,7 @@ def describe(host: Host) -> dict[str, Any]:
     }
 
 
-def summary(cards: Sequence[Card]) -> dict[str, Any]:
+def summary(cards: Sequence[MluCard]) -> dict[str, Any]:
     models, families = {card.model for card in cards}, {family_of(card.model) for card in cards}
     return {
         "model": models.pop() if len(models) == 1 else None,

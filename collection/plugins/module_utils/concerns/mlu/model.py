@@ -28,7 +28,7 @@ def family_of(model: str) -> str:
 
 
 @dataclass(frozen=True)
-class Card:
+class MluCard:
     index: int
     model: str
     memory_mib: int
@@ -55,4 +55,4 @@ class Card:
 @dataclass(frozen=True)
 class CnmonReport:
     driver: Version
-    cards: tuple[Card, ...]
+    cards: tuple[MluCard, ...]

@@ -23,7 +23,7 @@ BETWEEN_GROUPS = ""
 NAMED_OBSTACLES = 5
 
 # How much is left to do, and what is in the way.
-Progress = tuple[float, Sequence[str]]
+Remaining = tuple[float, Sequence[str]]
 
 
 class RolloutFailed(FarfleetError):
@@ -56,11 +56,11 @@ class Updater:
         later = {key for key, each in daemonsets.items() if each.spec.selects(name, wanted.labels_on(node))}
         self.label(name, wanted if present.pool == wanted.pool else replace(present, pool=BETWEEN_GROUPS), journal)
 
-        def leaving() -> Progress:
+        def leaving() -> Remaining:
             pods = [pod for pod in pods_on(self.api, name) if daemon_set_of(pod) in daemonsets.keys() - later]
             return len(pods), [f"pod {pod_name(pod)} has not stopped" for pod in pods]
 
-        def arriving() -> Progress:
+        def arriving() -> Remaining:
             pods = [pod for key in later for pod in daemonsets[key].list_pods(self.api)]
             obstacles = _unready(pods, {name} if later else set())
             return len(obstacles), obstacles
@@ -74,7 +74,7 @@ class Updater:
         metadata = _record(dict(wanted.replaced), journal)["metadata"]
         self.api.patch(node_path(name), {"metadata": {**metadata, "labels": wanted.labels}})
 
-    def _advance(self, key: str, only: Sequence[str] | None, expected: set[str]) -> Progress:
+    def _advance(self, key: str, only: Sequence[str] | None, expected: set[str]) -> Remaining:
         daemonset = DaemonSet(self.api.request("GET", daemon_set_path(key)))
         status = daemonset.data["status"]
         if status.get("observedGeneration", 0) < daemonset.data["metadata"]["generation"]:
@@ -87,7 +87,7 @@ class Updater:
         summary = f"of {desired} pods, {updated} are updated and {available} available"
         return abs(desired - updated) + abs(desired - available), [summary, *_unready(pods, set(map(node_of, pods)))]
 
-    def _replace_one(self, daemonset: DaemonSet, pods: list[Object], expected: set[str]) -> Progress:
+    def _replace_one(self, daemonset: DaemonSet, pods: list[Object], expected: set[str]) -> Remaining:
         path = f"/apis/apps/v1/namespaces/{daemonset.data['metadata']['namespace']}/controllerrevisions"
         revisions = self.api.items(path, labelSelector=daemonset.selector)
         own = [each for each in revisions if daemon_set_of(each) == daemonset.key]
@@ -101,7 +101,7 @@ class Updater:
             self.api.delete(pod_path(pod))
         return 2 * len(outdated) + len(obstacles), obstacles
 
-    def _until_done(self, where: str, check: Callable[[], Progress]) -> None:
+    def _until_done(self, where: str, check: Callable[[], Remaining]) -> None:
         least, deadline = math.inf, time.monotonic() + self.timeout
         while True:
             left, obstacles = check()
