@@ -58,7 +58,7 @@ def command(gpu: str, taskfile: Path, no_mig: bool, allow: tuple[str, ...], step
     source = read_task_file(taskfile, session.login)
     if not session.is_whole:
         # With a placeholder time, a task that is too large for the GPU is refused before anything is profiled.
-        assumed = [task if _is_timed(task) else replace(task, seconds={"": {WHOLE: 1.0}}) for task in source.tasks]
+        assumed = [task if task.is_timed else replace(task, seconds={"": {WHOLE: 1.0}}) for task in source.tasks]
         require_none(misfits(assumed, [session.pool_gpu()]))
     with session.holding_gpu():
         tasks = _timed(session, source)
@@ -74,20 +74,16 @@ def command(gpu: str, taskfile: Path, no_mig: bool, allow: tuple[str, ...], step
         raise FarfleetError(f"{unsuccessful} of {counted(len(source.tasks), 'task')} did not succeed")
 
 
-def _is_timed(task: Task) -> bool:
-    return any(task.seconds.values())
-
-
 def _timed(session: Session, source: TaskFile) -> list[Task]:
     """On a whole card the order makes no difference, so nothing is run just to time it."""
-    untimed = [task for task in source.tasks if not _is_timed(task)]
+    untimed = [task for task in source.tasks if not task.is_timed]
     # A task that failed on every size is not cached, and must not keep a killed run from being resumed.
     is_resuming = session.resumes(source.tasks)
     if not session.is_whole and not is_resuming:
         session.profile(untimed, source.specs)
     cached, tasks = session.measured(untimed, source.specs), []
     for task in source.tasks:
-        if _is_timed(task):
+        if task.is_timed:
             tasks.append(task)
         elif (times := measured_times(task, session.model, cached[task.name])) or session.is_whole:
             tasks.append(replace(task, seconds={session.model.key: times}))

@@ -11,13 +11,11 @@ from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.catalog
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.model import GpuModel
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import model_identity
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner import gpu_list
 
 from .values import Value
 
 VARIABLE = "farfleet_hardware"
-# The memory of a card outside the catalogue is unknown, so every task is taken to fit on it.
-AMPLE_MEMORY_MIB = 2**30
-_BY_IDENTITY = {model_identity(key): model for key, model in MODELS.items()}
 
 Gpus = tuple[GpuModel, ...]
 
@@ -26,7 +24,7 @@ def parse(value: Value) -> Gpus | None:
     """Return the GPUs of a valid value, in order; None if one has MIG profiles that only its driver knows."""
     gpus: list[GpuModel] = []
     for position, entry in enumerate(value.data["gpus"]):
-        model = _BY_IDENTITY.get(model_identity(entry["model"]))
+        model = gpu_list.MODELS_BY_IDENTITY.get(model_identity(entry["model"]))
         if model is None and "mig" not in entry:
             raise InvalidInput(
                 f"{entry['model']!r:.80} is not a known model",
@@ -35,7 +33,7 @@ def parse(value: Value) -> Gpus | None:
             )
         if model is None and entry["mig"]:
             return None
-        gpus += [model or GpuModel(entry["model"], AMPLE_MEMORY_MIB, ())] * entry.get("count", 1)
+        gpus += [model or GpuModel(entry["model"], gpu_list.AMPLE_MEMORY_MIB, ())] * entry.get("count", 1)
     return tuple(gpus)
 
 

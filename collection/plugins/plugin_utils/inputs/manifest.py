@@ -36,6 +36,10 @@ class Task:
     # The task's file and line, for errors. Finding a line is slow, so it is done on demand.
     where: Callable[[], str] = field(default=str, repr=False, compare=False)
 
+    @property
+    def is_timed(self) -> bool:
+        return any(self.seconds.values())
+
 
 @dataclass(frozen=True)
 class Manifest:

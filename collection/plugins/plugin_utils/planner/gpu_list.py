@@ -13,10 +13,10 @@ from ..inputs.schemas import suggest
 from .inputs import MAX_GPUS, PoolGpu
 
 OFFLINE = "offline"
-# For a card whose memory is not given.
+# For a card whose memory is not known, so that every task is taken to fit on it.
 AMPLE_MEMORY_MIB = 2**30
 _WITHOUT_MIG = re.compile(r"(?P<name>[^/]*[^/\s])\s*/no-mig(?:/(?P<gb>[1-9][0-9]{0,3})gb)?", re.IGNORECASE)
-_KNOWN = {model_identity(key): model for key, model in MODELS.items()}
+MODELS_BY_IDENTITY = {model_identity(key): model for key, model in MODELS.items()}
 
 
 def parse_gpu_list(text: str) -> tuple[PoolGpu, ...]:
@@ -36,13 +36,13 @@ def parse_gpu_list(text: str) -> tuple[PoolGpu, ...]:
 
 def _model(text: str) -> GpuModel:
     """A card without MIG has to say so, or a misspelt model would be planned as one."""
-    if model := _KNOWN.get(model_identity(text)):
+    if model := MODELS_BY_IDENTITY.get(model_identity(text)):
         return model
     card = _WITHOUT_MIG.fullmatch(text)
     if not card:
         remedy = f"{suggest(text, MODELS)} Write a card without MIG as L4/no-mig, or with its memory as L4/no-mig/24gb."
         raise InvalidInput(f"{text!r:.80} is not a known model", where="--gpus", remedy=remedy)
-    known = _KNOWN.get(model_identity(card["name"]))
+    known = MODELS_BY_IDENTITY.get(model_identity(card["name"]))
     usual_mib = known.memory_mib if known else AMPLE_MEMORY_MIB
     memory_mib = math.ceil(int(card["gb"]) * 1e9 / 2**20) if card["gb"] else usual_mib
     return GpuModel(known.key if known else card["name"], memory_mib, ())

@@ -87,7 +87,7 @@ def _fits(task: Task, gpu: PoolGpu) -> bool:
 
 
 def explain_misfit(task: Task, gpus: Sequence[PoolGpu]) -> InvalidInput:
-    if not any(task.seconds.values()):
+    if not task.is_timed:
         remedy = "Add `seconds`, or measure them with `farfleet profile`."
         return InvalidInput(f"task {task.name!r} has no times", remedy=remedy, where=task.where())
     cause, remedy = _first_obstacle(task, gpus)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -16,6 +14,7 @@ from ...module_utils.core.outcome import Preview
 from ...module_utils.core.steps import Disruption, OptIn, Step, before_any_change
 from ...module_utils.registry import CONCERNS
 from ..concerns.reconcile.members import MemberSurvey
+from ..concerns.reconcile.workload import digest
 from .membership import Membership
 
 HARMFUL = {Disruption.INSTANCE_LOSS, Disruption.GPU_RESET, Disruption.REBOOT}
@@ -150,4 +149,4 @@ def is_disruptive(step: Step) -> bool:
 
 
 def _digest(work: list[str]) -> str:
-    return hashlib.sha256(json.dumps(work).encode()).hexdigest()[:12]
+    return digest(work)[:12]

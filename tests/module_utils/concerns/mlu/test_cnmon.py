@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.mlu.cnmon import parse
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.mlu.model import Card
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.mlu.model import MluCard
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import Unsupported
 from farfleet.simulator.programs.cnmon import table
 
@@ -49,7 +49,7 @@ WITHOUT_ADDRESS = """
 def test_each_layout(text, driver, address, mode, ending):
     inventory = parse((text + PROCESSES).replace("\n", ending))
     assert inventory.driver == driver
-    assert inventory.cards == (Card(3, "MLU590-M9", 81920, address, mode, ("pid 77 (sh)",)),)
+    assert inventory.cards == (MluCard(3, "MLU590-M9", 81920, address, mode, ("pid 77 (sh)",)),)
 
 
 @pytest.mark.parametrize(

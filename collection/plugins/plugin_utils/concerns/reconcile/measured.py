@@ -41,7 +41,7 @@ def with_times(workload: Workload, members: Sequence[Member], tasks: Sequence[Ta
     wanted: dict[str, dict[str, list[str]]] = {key: {} for key in models}
     timed = []
     for task in tasks:
-        if any(task.seconds.values()):
+        if task.is_timed:
             timed.append(task)
             continue
         seconds, tried = {}, _tried(task, members)

@@ -58,7 +58,7 @@ class Workload:
         return workload
 
     def executes(self, task: Task) -> bool:
-        return not self.options.static or (self.profile and not any(task.seconds.values()))
+        return not self.options.static or (self.profile and not task.is_timed)
 
     def basis(self, hosts: Sequence[str]) -> str:
         """Hash all that a plan depends on but the hardware. The order of tasks and hosts does not count."""

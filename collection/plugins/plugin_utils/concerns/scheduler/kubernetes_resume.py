@@ -74,7 +74,7 @@ class Resumption(Resource[Observed, Step]):
             self.api.update(node_path(step.target), change_record.closing_patch)
 
     def restore(self, observed: Observed) -> None:
-        """Pausing the components again would help nobody."""
+        """Nothing: the change is over, so the GPU Operator's components may run even if the node is not ready."""
 
     def view(self, observed: Observed, steps: Sequence[Step]) -> Any:
         lifted = bool(steps) and change_record.has_own_cordon(observed.node)

@@ -52,9 +52,9 @@ def marked(token: str) -> set[int]:
     return found | descendants(found) if found else found
 
 
-def end_all(remaining: Callable[[], Collection[int]]) -> None:
+def end_all(remaining: Callable[[], Collection[int]], grace: float = GRACE) -> None:
     """Send SIGTERM, then SIGKILL, until nothing remains: a process may fork while it is being ended."""
-    deadline, asked = time.monotonic() + GRACE, set[int]()
+    deadline, asked = time.monotonic() + grace, set[int]()
     while pids := remaining():
         is_overdue = time.monotonic() >= deadline
         for pid in pids:
