@@ -51,7 +51,8 @@ class FeatureFile(Resource[Observed, FileStep]):
         self.host.put(FEATURE_FILE, step.text)
 
     def restore(self, observed: Observed) -> None:
-        self.host.put(FEATURE_FILE, observed.text)
+        if self.host.read(FEATURE_FILE) != observed.text:
+            self.host.put(FEATURE_FILE, observed.text)
 
     def view(self, observed: Observed, steps: Sequence[FileStep]) -> Any:
         return ((self._text(observed) if steps else observed.text) or "").splitlines()
