@@ -19,7 +19,7 @@ class ActionModule(ConcernAction):
         adopt_kubeconfig(self)
         options = self.options()
         request, wanted = self.request(options), Labels.parse(options, self.context(self.concern))
-        if self.check_mode and "farfleet_change" in self.variables:
+        if self.check_mode and "previews" in self.variables.get("farfleet_survey", ()):
             # `site.yml --check` has not changed the node first, so the survey tells what it would have.
             request = replace(request, previews=Survey.from_json(self.registered("farfleet_survey")).previews)
         if wanted.cluster is None:

@@ -40,7 +40,7 @@ class ActionModule(SurveyingAction):
         preview = survey.preview("reconcile")
         if news.profiling:
             # The plan is made after profiling, in the last play.
-            share, preview = None, Preview((news.profiling,))
+            share, preview = None, Preview((news.profiling,), refusal=preview.refusal, failure=preview.failure)
         elif share and preview.values:
             preview = replace(preview, values={**preview.values, **describe_share(share, preview.values)})
         return replace(

@@ -12,8 +12,11 @@ from typing import Any
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
 from ansible_collections.farfleet.node.plugins.module_utils.registry import CONCERNS
+from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.config import (
+    VARIABLE_FOLDERS,
+    AnsibleConfig,
+)
 
-from ..validation.adapter.files import VARIABLE_FOLDERS, Settings
 from ..validation.adapter.inventory import open_inventory
 from ..validation.adapter.variables import HostVariables
 from ..validation.findings import Findings
@@ -34,7 +37,7 @@ class CopiedHost:
 
 
 def copy_inventory(sources: Sequence[str], draft: Path) -> dict[str, CopiedHost]:
-    inventory, settings = draft / "inventory", Settings()
+    inventory, settings = draft / "inventory", AnsibleConfig()
     inventory.mkdir()
     _merge_settings(settings, draft / "ansible.cfg")
     for position, source in enumerate(sources):
@@ -58,7 +61,7 @@ def variables_folder(draft: Path, host: str) -> Path:
     return folder
 
 
-def _copy(source: str, inventory: Path, prefix: str, settings: Settings) -> None:
+def _copy(source: str, inventory: Path, prefix: str, settings: AnsibleConfig) -> None:
     path = Path(source)
     if not path.exists():
         write(inventory / f"{prefix}hosts", "".join(f"{host.strip()}\n" for host in source.split(",") if host.strip()))
@@ -80,7 +83,7 @@ def _copy_without_loss(source: str, target: str) -> None:
     shutil.copy(source, target)
 
 
-def _merge_settings(settings: Settings, target: Path) -> None:
+def _merge_settings(settings: AnsibleConfig, target: Path) -> None:
     if settings.file is None:
         return
     merged = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=(";",))

@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.config import (
+    VARIABLE_FOLDERS,
+    AnsibleConfig,
+)
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.context import project_folders
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import suggest
 
 from . import files, pools
-from .adapter.files import VARIABLE_FOLDERS, Settings
 from .adapter.inventory import Inventory, open_inventory, open_variables
 from .findings import Findings
 from .hardware import Gpus
@@ -169,13 +172,13 @@ def _root_of(path: Path) -> Path:
     return next((folder for folder in (path, *path.parents[:3]) if (folder / CONFIG).is_file()), Path.cwd())
 
 
-def _settings(root: Path) -> Settings:
-    return Settings(root / CONFIG if (root / CONFIG).is_file() and "ANSIBLE_CONFIG" not in os.environ else None)
+def _settings(root: Path) -> AnsibleConfig:
+    return AnsibleConfig(root / CONFIG if (root / CONFIG).is_file() and "ANSIBLE_CONFIG" not in os.environ else None)
 
 
 def _inventories_in(folder: Path) -> list[list[Path]]:
     """Return each inventory's sources: a repository's, or the folder itself if it is one."""
-    if (folder / CONFIG).is_file() and (configured := Settings(folder / CONFIG).inventory()):
+    if (folder / CONFIG).is_file() and (configured := AnsibleConfig(folder / CONFIG).inventory()):
         return [configured]
     if (folder / "inventories").is_dir():
         return [[entry] for entry in _visible(folder / "inventories") if entry.is_dir()]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..ansible_adapter.action import run_folder
+from ..ansible_adapter.action import as_json, run_folder
 
 
 @contextmanager
@@ -22,7 +22,7 @@ def turn(key: str) -> Iterator[dict[str, Any]]:
         try:
             yield notes
         finally:
-            if (text := json.dumps(notes)) != stored:
+            if (text := as_json(notes)) != stored:
                 file.truncate(0)
                 file.write(text)
 

@@ -24,6 +24,11 @@ def playbook_paths() -> list[Path]:
     return [Path(argument) for argument in context.CLIARGS.get("args") or ()]
 
 
+def as_json(value: Any) -> str:
+    """Since 2.19, a module's result holds its warnings and its failure as objects."""
+    return json.dumps(value, default=lambda summary: summary.event.msg)
+
+
 def warn(message: str) -> None:
     Display().warning(message)
 
@@ -128,8 +133,9 @@ class AnsibleAction(ActionBase):
     def run_module(self, name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
         result = dict(self._execute_module(name, dict(arguments), task_vars=self.variables))
         result.pop("invocation", None)
-        # Since 2.19, Ansible makes objects of the warnings and the failure.
-        return dict(json.loads(json.dumps(result, default=lambda summary: summary.event.msg)))
+        if hasattr(result.get("exception"), "event"):
+            result.setdefault("msg", result["exception"].event.msg)
+        return result
 
     def reboot(self, message: str, timeout: int) -> dict[str, Any]:
         task = self._task.copy()

@@ -17,7 +17,7 @@ from ansible.executor.task_queue_manager import TaskQueueManager
 from ansible.playbook.play import Play
 from ansible.playbook.task import Task
 
-from .action import AnsibleAction, run_folder
+from .action import AnsibleAction, as_json, run_folder
 from .releases import marked
 
 # Set, for a peer's copy of the task, to the folder that holds the question and takes its answer.
@@ -41,7 +41,7 @@ def question(action: AnsibleAction) -> dict[str, Any] | None:
 
 def reply(action: AnsibleAction, answer: Any) -> dict[str, Any]:
     with tempfile.NamedTemporaryFile("w", suffix=".json", dir=action.variables[ASKED], delete=False) as file:
-        file.write(json.dumps({action.host_name: answer}))
+        file.write(as_json({action.host_name: answer}))
     return {"changed": False}
 
 

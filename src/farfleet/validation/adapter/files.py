@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
-from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter import config, offline, releases
+from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter import offline, releases
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import (
     Document,
     Encrypted,
@@ -16,8 +16,6 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents imp
 
 from ..findings import Findings
 
-Settings = config.AnsibleConfig
-VARIABLE_FOLDERS = config.VARIABLE_FOLDERS
 # Set for a host that has variables which could not be read.
 INCOMPLETE = "_farfleet_incomplete"
 # How Ansible writes `!vault` and `!unsafe` in JSON.
