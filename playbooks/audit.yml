@@ -3,4 +3,4 @@
 - name: Survey the fleet
   ansible.builtin.import_playbook: survey.yml
   vars:
-    farfleet_purpose: audit
+    farfleet_survey_purpose: audit

@@ -1,7 +1,7 @@
 ---
 # The last play of site.yml.
 - name: Run the batches
-  hosts: "{{ hostvars.localhost.farfleet_order.batches | default('!all', true) }}"
+  hosts: "{{ hostvars.localhost.farfleet_rollout_order.batches | default('!all', true) }}"
   gather_facts: false
   become: true
   # Every host starts before any waits, however few the forks.

@@ -17,4 +17,4 @@
 - name: Converge what needs no drain
   ansible.builtin.import_playbook: site.yml
   vars:
-    farfleet_purpose: pull
+    farfleet_survey_purpose: pull

@@ -18,13 +18,13 @@
     # A play's `hosts` and `serial` belong to no host, and read this from localhost.
     - name: Pick out the nodes that differ # noqa: run-once[task]
       ansible.builtin.set_fact:
-        farfleet_order: "{{ farfleet_rollout.order }}"
+        farfleet_rollout_order: "{{ farfleet_rollout.order }}"
       delegate_to: localhost
       delegate_facts: true
       run_once: true
 
 - name: Converge the nodes whose change disturbs no scheduled work
-  hosts: "{{ hostvars.localhost.farfleet_order.parallel | default('!all', true) }}"
+  hosts: "{{ hostvars.localhost.farfleet_rollout_order.parallel | default('!all', true) }}"
   gather_facts: false
   become: true
   roles:
@@ -32,8 +32,8 @@
       farfleet_change: "{{ farfleet_rollout.changes[inventory_hostname] }}"
 
 - name: Converge the other nodes, a wave at a time
-  hosts: "{{ hostvars.localhost.farfleet_order.rolling | default('!all', true) }}"
-  serial: "{{ hostvars.localhost.farfleet_order.serial | default(1, true) }}"
+  hosts: "{{ hostvars.localhost.farfleet_rollout_order.rolling | default('!all', true) }}"
+  serial: "{{ hostvars.localhost.farfleet_rollout_order.serial | default(1, true) }}"
   gather_facts: false
   become: true
   pre_tasks:

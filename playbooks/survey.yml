@@ -20,7 +20,7 @@
       register: farfleet_pools
 
     - name: Go on, unless only the plans are wanted
-      when: farfleet_purpose | default('converge') != 'plan'
+      when: farfleet_survey_purpose | default('converge') != 'plan'
       # One host's fault stops the run before any host changes.
       any_errors_fatal: true
       block:

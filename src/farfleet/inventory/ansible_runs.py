@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
@@ -53,7 +54,17 @@ def node_info(inventory: Sequence[str], limit: str | None = None) -> dict[str, T
     return run_module("node_info", {}, inventory, limit)
 
 
+@cache
+def _warn_of_untested_ansible() -> None:
+    """Ansible's own output is not shown. The import is slow, and most commands do not need it."""
+    from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter import releases
+
+    if warning := releases.untested_release_warning():
+        print(f"warning: {warning}", file=sys.stderr)
+
+
 def _run(command: list[str], inventory: Sequence[str], limit: str | None) -> list[TaskResult]:
+    _warn_of_untested_ansible()
     command += [f"--inventory={source}" for source in inventory]
     command += [f"--limit={limit}"] if limit else []
     environment = {

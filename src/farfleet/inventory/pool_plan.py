@@ -15,7 +15,7 @@ from .ansible_runs import preview_playbook
 
 def plan_inventory(inventory: Sequence[str], pool: str | None) -> PoolPlan:
     """`pool` is a group, or a host that is a pool by itself; it may be left out where there is only one."""
-    results = preview_playbook("survey", inventory, limit=pool, variables={"farfleet_purpose": RunPurpose.PLAN})
+    results = preview_playbook("survey", inventory, limit=pool, variables={"farfleet_survey_purpose": RunPurpose.PLAN})
     succeeded = [each for each in results if each.status == "ok"]
     planned = next((PlannedPools.from_json(each.result) for each in succeeded if each.module == "plan_pools"), None)
     if planned is None:

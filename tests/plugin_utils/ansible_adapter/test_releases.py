@@ -21,7 +21,9 @@ def test_only_a_release_after_the_newest_tested_one_is_warned_of(monkeypatch, la
     assert (f"tested up to ansible-core {NEWEST}" in warning, f"<{major}.{minor + 1}'" in warning) == (warns, warns)
 
 
-@pytest.mark.parametrize("command", ["ansible playbook own.yml", "farfleet validate inventory.yml vars.yml"])
+@pytest.mark.parametrize(
+    "command", ["ansible playbook own.yml", "farfleet validate inventory.yml vars.yml", "farfleet audit"]
+)
 def test_an_untested_release_draws_one_warning_in_a_run(fleet, command):
     for name in ("a", "b"):
         fleet.add(name, systemd=False)

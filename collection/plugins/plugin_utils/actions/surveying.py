@@ -34,7 +34,7 @@ class SurveyingAction(FarfleetAction):
 
     @property
     def purpose(self) -> RunPurpose:
-        return RunPurpose(self.templated("farfleet_purpose") or RunPurpose.CONVERGE)
+        return RunPurpose(self.templated("farfleet_survey_purpose") or RunPurpose.CONVERGE)
 
     def earlier_survey(self, host: str | None = None) -> Survey:
         return Survey.from_json(self.registered("farfleet_survey", host))

@@ -24,7 +24,7 @@ BATCH_STEPS = ("start_batch", "profile_tasks")
 
 
 class RunPurpose(StrEnum):
-    """What survey.yml is run for. The playbook or command that imports it says so in `farfleet_purpose`."""
+    """What survey.yml is run for. The playbook or command that imports it says so in `farfleet_survey_purpose`."""
 
     # Any fault or refusal stops the run.
     CONVERGE = "converge"
