@@ -1,7 +1,5 @@
 """Guards one host's change in site.yml: begins it, verifies it and ends it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Drains or resumes a node, for an operator's own playbook."""
 
-from __future__ import annotations
-
 from ..module_utils.core.errors import InvalidInput
 from ..plugin_utils.actions.base import ConcernAction, Result
 from ..plugin_utils.actions.cluster import adopt_kubeconfig, drainer_for

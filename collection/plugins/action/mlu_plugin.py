@@ -1,7 +1,5 @@
 """Converges the device plugin that a host shares with others, from the controller."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Plans every surveyed pool once, and later stores the plans."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Converges a host to its share of its pool's plan, planning the pool first unless site.yml has."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple

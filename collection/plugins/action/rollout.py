@@ -1,7 +1,5 @@
 """Looks at each cluster once, and decides which hosts change when."""
 
-from __future__ import annotations
-
 from ..module_utils.core.errors import Refused
 from ..plugin_utils.actions.base import Result
 from ..plugin_utils.actions.mlu_hosts import preview_plugins

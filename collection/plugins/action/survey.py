@@ -1,7 +1,5 @@
 """Surveys a host for site.yml, and once the pools are planned, stops the run if anything is in the way."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ..module_utils.concerns.reconcile.runner.report import FINISHED

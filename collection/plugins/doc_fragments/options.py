@@ -3,8 +3,6 @@
 Galaxy and ansible-test load this file without the collection's requirements, so it must not need them.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping

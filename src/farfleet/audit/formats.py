@@ -1,7 +1,5 @@
 """The audit for programs: JSON, and a Prometheus text file."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Runs the audit playbook, and works out each host's state from its results."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

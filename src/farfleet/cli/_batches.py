@@ -1,7 +1,5 @@
 """Options that the commands for batches share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """`farfleet audit`: reports drift, and changes nothing."""
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """`farfleet cancel`."""
 
-from __future__ import annotations
-
 import click
 
 from ..running import nodes

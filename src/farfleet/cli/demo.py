@@ -1,7 +1,5 @@
 """`farfleet demo`."""
 
-from __future__ import annotations
-
 import tempfile
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """`farfleet export`: a node's layout, for other tools."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`farfleet init`: starts a GitOps repository."""
 
-from __future__ import annotations
-
 import shlex
 import tempfile
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`farfleet retry`."""
 
-from __future__ import annotations
-
 import click
 
 from ..running import nodes

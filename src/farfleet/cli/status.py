@@ -1,7 +1,5 @@
 """`farfleet status`."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 

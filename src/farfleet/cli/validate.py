@@ -1,7 +1,5 @@
 """`farfleet validate`: the offline check for a pull request."""
 
-from __future__ import annotations
-
 import gc
 from pathlib import Path
 

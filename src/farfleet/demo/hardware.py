@@ -1,7 +1,5 @@
 """The example fleet's nodes. `python -m farfleet.demo.hardware FOLDER` makes the one that FOLDER is named after."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from pathlib import Path

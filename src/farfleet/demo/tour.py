@@ -1,7 +1,5 @@
 """The demo: on a copy of the example fleet it plans, converges, draws the GPUs, and converges again."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

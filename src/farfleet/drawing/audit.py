@@ -1,7 +1,5 @@
 """The audit for people: a table for a terminal, and Markdown for a pull request. Neither needs colour."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from io import StringIO

@@ -1,7 +1,5 @@
 """A batch for the terminal: its progress, and planned against actual."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 

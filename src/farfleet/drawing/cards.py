@@ -1,7 +1,5 @@
 """Pictures of GPUs' slices for the terminal. They take GPUs as `node_info` describes them, and need no colour."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Prints to the terminal."""
 
-from __future__ import annotations
-
 from rich.console import Console, RenderableType
 from rich.status import Status
 from rich.text import Text

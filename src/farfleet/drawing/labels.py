@@ -1,7 +1,5 @@
 """Names, counts and times, worded the same way in all output."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import GpuPlan

@@ -1,7 +1,5 @@
 """Shows how far a long search has got, on standard error."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Callable, Iterator

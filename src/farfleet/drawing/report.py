@@ -1,7 +1,5 @@
 """A whole plan for the terminal: each GPU's instances, a chart, and the makespan against the alternatives."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from rich.console import RenderableType, group

@@ -1,7 +1,5 @@
 """A compact chart of slices against time. It reads without colour."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The repartitioning tree: each instance is shown under the larger one that uses the same slices at another time."""
 
-from __future__ import annotations
-
 import math
 
 from rich.text import Text

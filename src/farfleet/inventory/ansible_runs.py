@@ -1,7 +1,5 @@
 """Runs one of the collection's playbooks or modules, and returns each task's results."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

@@ -1,7 +1,5 @@
 """Plans for an inventory's pool, as `reconcile` would, and changes nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.share import PoolPlan

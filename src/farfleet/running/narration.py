@@ -1,7 +1,5 @@
 """Timed lines for what a runner does, tagged INFO or ERROR."""
 
-from __future__ import annotations
-
 import time
 from contextlib import suppress
 from datetime import datetime

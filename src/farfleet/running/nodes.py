@@ -1,7 +1,5 @@
 """Asks about batches, here or across an inventory."""
 
-from __future__ import annotations
-
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """One command's use of one GPU. However the command ends, the GPU is left as it was found."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

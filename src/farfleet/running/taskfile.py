@@ -1,7 +1,5 @@
 """Reads the tasks to run here: a manifest, or the FAR authors' lines of `name directory script`."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

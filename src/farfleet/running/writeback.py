@@ -1,7 +1,5 @@
 """Writes measured times into a manifest, and keeps its comments and layout."""
 
-from __future__ import annotations
-
 import io
 import json
 from collections.abc import Mapping

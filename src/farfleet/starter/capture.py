@@ -1,7 +1,5 @@
 """Declares a live fleet as it is, so that the first run changes nothing. It only reads the nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import chdir
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Copies a user's inventory and Ansible settings into a new repository, so that its hosts are reached as before."""
 
-from __future__ import annotations
-
 import configparser
 import re
 import shutil

@@ -1,7 +1,5 @@
 """Writes a new repository's files into a draft folder, then copies the draft into place without overwriting."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

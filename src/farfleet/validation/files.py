@@ -1,7 +1,5 @@
 """Checks a manifest, a plan, a mig-parted file or Kubernetes objects, without any host."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Collects what validation finds, each fault once however many hosts share it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

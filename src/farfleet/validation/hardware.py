@@ -1,7 +1,5 @@
 """`farfleet_hardware`: the cards that a host is said to have."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any

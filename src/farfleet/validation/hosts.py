@@ -1,7 +1,5 @@
 """Checks one host's variables, each alone and against the others."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Sequence

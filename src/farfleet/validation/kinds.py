@@ -1,7 +1,5 @@
 """Tells what a file is from what is in it."""
 
-from __future__ import annotations
-
 import os
 import re
 from enum import Enum

@@ -1,7 +1,5 @@
 """Works out what each path is, and runs the checks for that kind of file."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

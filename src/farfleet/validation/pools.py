@@ -1,7 +1,5 @@
 """Checks what hosts share: workloads, their committed plans, and MLU device plugins."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress

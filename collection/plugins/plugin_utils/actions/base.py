@@ -1,7 +1,5 @@
 """What the action plugins share: options in, a request to the node's agent, errors out."""
 
-from __future__ import annotations
-
 import base64
 import io
 import json

@@ -1,7 +1,5 @@
 """Waits for a node's batches, and reports how they ended."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ...module_utils.concerns.reconcile.runner.report import FINISHED, STALLED, BatchReport, reports_in

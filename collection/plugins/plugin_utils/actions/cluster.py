@@ -1,7 +1,5 @@
 """What the actions that talk to a scheduler share."""
 
-from __future__ import annotations
-
 import os
 from functools import partial
 

@@ -1,7 +1,5 @@
 """What the processes of one run share. Ansible runs each host's action in a fork of its own."""
 
-from __future__ import annotations
-
 import fcntl
 import json
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Reads `farfleet_mlu` for the whole inventory, since a DaemonSet is shared between hosts."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What `reconcile` and site.yml's survey share: observing a pool's member, and planning from the observations."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace

@@ -1,7 +1,5 @@
 """Reboots a node once for a MIG mode that needs it, and carries on."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from ...module_utils.core.errors import RebootRequired

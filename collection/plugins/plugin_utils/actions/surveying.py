@@ -1,7 +1,5 @@
 """Checks a host's variables, and previews all of its concerns in one visit to the node."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """What farfleet needs of Ansible's task, connection and templating, under names of its own."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from pathlib import Path

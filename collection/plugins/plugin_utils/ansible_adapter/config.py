@@ -1,7 +1,5 @@
 """Ansible's settings."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

@@ -3,8 +3,6 @@
 The schema gives each option's type. A value that cannot be converted stays as it is, and the schema's check names it.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping

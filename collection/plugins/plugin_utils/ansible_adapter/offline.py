@@ -1,7 +1,5 @@
 """Ansible's inventories and templates, with all that could run a program or reach a network turned off."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

@@ -4,8 +4,6 @@ Each host's action runs in a process of its own, at a time that forks and `seria
 its peers runs the same task for them, in a silent play, with each one's own variables, connection and become.
 """
 
-from __future__ import annotations
-
 import json
 import tempfile
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """All that differs between the releases of ansible-core. 2.19 replaced its templating and its task results."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ansible import errors, release, template

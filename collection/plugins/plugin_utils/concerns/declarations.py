@@ -4,8 +4,6 @@ Each concern's folder has a declaration.py. Its faults(options, context) yields 
 GPU or network. Its node_options(options, context), if it has one, returns what the node is sent instead.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any

@@ -1,7 +1,5 @@
 """What a declaration is read against: its host, that host's other variables, and the user's files."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path

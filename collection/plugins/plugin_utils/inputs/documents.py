@@ -1,7 +1,5 @@
 """Reads the YAML and JSON files that users write, within limits, and finds places in them."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import Counter

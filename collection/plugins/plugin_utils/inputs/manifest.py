@@ -1,7 +1,5 @@
 """Task manifests, checked and parsed into values."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Node objects, and the annotations in which farfleet keeps its records."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The pods on a Node, and the DaemonSets that own them."""
 
-from __future__ import annotations
-
 from .client import Api, Object, annotations_of
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"

@@ -1,7 +1,5 @@
 """Turns a schedule into the plan's instances, with their times."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """FAR, from "Leveraging Multi-Instance GPUs through moldable task scheduling" (arXiv 2507.13601)."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left, insort
 from collections import defaultdict

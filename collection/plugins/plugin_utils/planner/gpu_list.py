@@ -1,7 +1,5 @@
 """The `--gpus MODEL:N,...` option."""
 
-from __future__ import annotations
-
 import math
 import re
 

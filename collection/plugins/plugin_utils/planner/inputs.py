@@ -1,7 +1,5 @@
 """What the planner is told about the GPUs, and how it should plan."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple

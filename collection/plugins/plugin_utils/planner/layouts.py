@@ -1,7 +1,5 @@
 """The layouts that a static plan may choose among, and an integer programme that chooses for a whole pool."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence

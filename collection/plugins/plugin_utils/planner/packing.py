@@ -1,7 +1,5 @@
 """Builds a first schedule from the relaxation, by packing tasks into slots under a deadline."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_right
 from collections import defaultdict

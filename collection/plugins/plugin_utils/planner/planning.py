@@ -1,7 +1,5 @@
 """The planner's entry point. It is pure: the same values give the same plan, under any load."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

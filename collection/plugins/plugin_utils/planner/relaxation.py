@@ -6,8 +6,6 @@ duals of a small programme that mixes whole assignments, which are generated one
 grow with the number of tasks.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence

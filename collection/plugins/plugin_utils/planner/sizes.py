@@ -1,7 +1,5 @@
 """Which profiles of a model a task can use, and how long it takes on each."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache

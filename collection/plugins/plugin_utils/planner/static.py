@@ -1,7 +1,5 @@
 """Searches for the best plan in which each GPU keeps one layout."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from itertools import product

@@ -1,7 +1,5 @@
 """Orders one GPU's creations and destructions, which it does one at a time, and times them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from heapq import heappop, heappush
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Compares surveyed hosts with their schedulers, reading each cluster once. One host's fault hides no other host."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """What a run does to one node. The converge role reads these fields from `farfleet_change`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Decides which nodes change, and when. It changes nothing."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass

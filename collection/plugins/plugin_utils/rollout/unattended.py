@@ -1,7 +1,5 @@
 """Decides what a node that pulls may do by itself. It sees no other node, and cannot drain."""
 
-from __future__ import annotations
-
 from ...module_utils.core.steps import Disruption, OptIn
 from .node_change import NodeChange
 from .rollout import Rollout

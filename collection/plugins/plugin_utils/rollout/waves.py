@@ -1,7 +1,5 @@
 """Orders the nodes whose change is disruptive into waves. Pure: values in, host names out."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Reads the static part of an inventory, and reports the rest as unchecked."""
 
-from __future__ import annotations
-
 import codecs
 import os
 import re

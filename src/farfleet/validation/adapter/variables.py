@@ -1,7 +1,5 @@
 """One host's variables: their templates filled in, and the lines that they came from."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A Node's labels and taints, as a resource of the converge loop."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """`farfleet_mig`: what can be told about it with no GPU, and what the node is sent."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations

@@ -1,7 +1,5 @@
 """Reads a config of a mig-parted v1 file as entries of `gpus`, and writes one from described GPUs."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Compares a group's declaration with the cluster, and lists the steps for its DaemonSet, access and nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property

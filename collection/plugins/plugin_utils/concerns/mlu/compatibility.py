@@ -1,7 +1,5 @@
 """Whether a mode, a plugin release and a HAMi release work together, and what HAMi and pods must then be given."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

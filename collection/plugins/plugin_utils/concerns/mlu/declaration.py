@@ -1,7 +1,5 @@
 """`farfleet_mlu`: how a node's Cambricon cards are offered to Kubernetes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Which of an inventory's hosts share a DaemonSet, and what each such group has to do."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass

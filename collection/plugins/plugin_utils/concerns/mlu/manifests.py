@@ -1,7 +1,5 @@
 """The objects that farfleet makes for the device plugin, and the settings that a mode needs in any DaemonSet."""
 
-from __future__ import annotations
-
 from ....module_utils.concerns.mlu.model import Version, find_version
 from ...kubernetes.client import Object
 from . import releases

@@ -1,7 +1,5 @@
 """One group's device plugin as a resource."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Checks what pods ask of MLUs against a declaration, offline."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping

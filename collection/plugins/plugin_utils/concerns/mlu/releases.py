@@ -1,7 +1,5 @@
 """What each release of Cambricon's device plugin offers, from its source and, where that is closed, its changelog."""
 
-from __future__ import annotations
-
 from ....module_utils.concerns.mlu.model import DYNAMIC_SMLU, Version
 
 NEWEST_KNOWN: Version = (2, 0, 23)

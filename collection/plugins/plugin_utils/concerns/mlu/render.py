@@ -1,7 +1,5 @@
 """A group's manifests as a file for Argo CD or Flux, written with no cluster."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

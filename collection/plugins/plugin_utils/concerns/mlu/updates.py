@@ -1,7 +1,5 @@
 """Changes a DaemonSet or a node's group, and waits for the pods. Each write leaves a journal for the next run."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """`farfleet_pull`. ansible-pull pastes its arguments into command lines and templates, so only plain words pass."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """`farfleet_reconcile`. The manifest may be large, so it is read once for a pool rather than here, for each host."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

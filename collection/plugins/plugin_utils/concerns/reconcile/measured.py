@@ -1,7 +1,5 @@
 """Gives tasks that have no times those that the pool's nodes have measured."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple

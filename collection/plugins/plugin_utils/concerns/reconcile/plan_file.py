@@ -1,7 +1,5 @@
 """The file in which a pool's plan is kept, in Git."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path

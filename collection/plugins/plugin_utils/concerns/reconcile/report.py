@@ -1,7 +1,5 @@
 """What `reconcile` returns of a host's share."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Plans a pool whose GPUs each keep one layout, changing no more layouts than the gain is worth."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -4,8 +4,6 @@ A task stays on the host that it was first given to. That host's runner may star
 is being planned, so moving it could run it twice.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain

@@ -1,7 +1,5 @@
 """Takes a node out of service and puts it back, whatever its scheduler. Each call returns a module's result."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager

@@ -1,7 +1,5 @@
 """Takes a Node out of service: cordon, evict, pause the GPU Operator's components. All of it, or none."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext

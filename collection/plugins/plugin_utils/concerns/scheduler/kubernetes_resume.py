@@ -1,7 +1,5 @@
 """Puts a Node back in service, once its device plugin has seen the new devices."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """What can be wrong with `farfleet_scheduler_config` before any node is asked."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 
