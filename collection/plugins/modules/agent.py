@@ -13,7 +13,7 @@ options:
 extends_documentation_fragment: farfleet.node.common
 """
 
-EXAMPLES = "# Private: there are none."
+EXAMPLES = "# Private: there are none.\n"
 
 from ansible.module_utils.basic import AnsibleModule
 

@@ -19,4 +19,4 @@ options:
 extends_documentation_fragment: farfleet.node.common
 """
 
-EXAMPLES = "# Private: there are none."
+EXAMPLES = "# Private: there are none.\n"
