@@ -71,7 +71,7 @@ INSTANCES = st.builds(
 GPUS = tuples(st.builds(GpuPlan, st.just("a"), st.integers(0, 7), TEXT, TEXT, st.just(8), tuples(INSTANCES)))
 PLACES = by_name(st.builds(Place, TEXT, TEXT, st.integers(0, 7), st.integers(1, 8)))
 STAMPS = st.builds(Stamp, TEXT, TEXT) | st.builds(Stamp, TEXT, TEXT, TEXT, PLACES)
-FIGURES = st.builds(Plan, FLAG, TEXT, st.just(0.0), st.builds(Makespans, optional(TIME)), GPUS).map(
+FIGURES = st.builds(Plan, FLAG, TEXT, st.just(0.0), st.builds(Makespans, *[optional(TIME)] * 4), GPUS).map(
     lambda plan: plan.figures
 )
 SHARES = st.builds(Share, TEXT, TEXT, FIGURES, st.just("a"), STAMPS, GPUS)
