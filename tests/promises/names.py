@@ -2,7 +2,9 @@
 
 import inspect
 import json
+import pkgutil
 import re
+from importlib import import_module
 
 from farfleet import simulator
 from tests.promises import internals, machines
@@ -150,9 +152,17 @@ def _simulator():
         yield from _callable(subject, public)
         for member in (each for each in vars(public) if not each.startswith("_")):
             yield from _callable(f"{subject}.{member}", getattr(public, member))
+    yield from _simulator_modules()
     yield from (f"simulator card {model}" for model in internals.SIMULATED_MODELS)
     for option, default in internals.SIMULATOR_DEFAULTS.items():
         yield from _traits(f"simulator option {option}", False, default, internals.SIMULATOR_CHOICES.get(option, ()))
+
+
+def _simulator_modules():
+    for module in pkgutil.walk_packages(simulator.__path__, f"{simulator.__name__}."):
+        for name, thing in vars(import_module(module.name)).items():
+            if not name.startswith("_") and callable(thing) and getattr(thing, "__module__", None) == module.name:
+                yield f"simulator {module.name.removeprefix('farfleet.simulator.')}.{name}"
 
 
 def _callable(subject, thing):

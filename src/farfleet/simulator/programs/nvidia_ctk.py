@@ -19,7 +19,7 @@ DROP_INS = {"containerd": "etc/containerd/conf.d/99-nvidia.toml", "crio": "etc/c
 LIBRARY_DIR = "/usr/lib/x86_64-linux-gnu"
 
 
-class CtkError(Exception):
+class Failure(Exception):
     pass
 
 
@@ -32,8 +32,8 @@ def main(argv: list[str], root: Path) -> int:
         elif argv[:2] == ["cdi", "generate"]:
             _generate(argv[2:], root)
         else:
-            raise CtkError(f"the stand-in does not know {argv}")
-    except CtkError as failure:
+            raise Failure(f"the stand-in does not know {argv}")
+    except Failure as failure:
         _log("error", str(failure))
         return 1
     return 0
@@ -53,9 +53,9 @@ def _configure(argv: list[str], root: Path) -> None:
     parser.add_argument("--cdi.enabled", "--cdi.enable", "--enable-cdi", dest="cdi", action="store_true")
     flags, unknown = parser.parse_known_args(argv)
     if unknown or (flags.drop_in_config and not has_drop_ins):
-        raise CtkError(f"flag provided but not defined: {(unknown or ['-drop-in-config'])[0]}")
+        raise Failure(f"flag provided but not defined: {(unknown or ['-drop-in-config'])[0]}")
     if flags.drop_in_config and flags.runtime == "docker":
-        raise CtkError("runtime docker does not support drop-in configs")
+        raise Failure("runtime docker does not support drop-in configs")
     flags.config = flags.config or root / CONFIGS[flags.runtime]
     if has_drop_ins and flags.runtime in DROP_INS:
         flags.drop_in_config = flags.drop_in_config or root / DROP_INS[flags.runtime]
@@ -64,7 +64,7 @@ def _configure(argv: list[str], root: Path) -> None:
             flags
         )
     except ValueError as error:
-        raise CtkError(f"unable to load config for runtime {flags.runtime}: {error}") from error
+        raise Failure(f"unable to load config for runtime {flags.runtime}: {error}") from error
     _log("info", f"Wrote updated config to {flags.drop_in_config or flags.config}")
     _log("info", f"It is recommended that {flags.runtime} daemon be restarted.")
 
@@ -151,7 +151,7 @@ def _generate(argv: list[str], root: Path) -> None:
     output, node = parser.parse_args(argv).output, SimulatedNode.at(root)
     driver, fault = node.store.read()["options"], engines.options(root, "nvidia-ctk")["fault"]
     if fault == "fails" or driver["driver"] != "loaded":
-        raise CtkError("failed to generate CDI spec: failed to initialize NVML")
+        raise Failure("failed to generate CDI spec: failed to initialize NVML")
     devices: dict[str, list[str]] = {}
     for gpu in range(len(node.models)):
         card = f"/dev/nvidia{node.minor(gpu)}"
@@ -162,7 +162,7 @@ def _generate(argv: list[str], root: Path) -> None:
             capabilities = [f"/dev/nvidia-caps/nvidia-cap{first + n}" for n in (0, 1 + device.compute_instance_id)]
             devices[f'"{gpu}:{index}"'] = devices[device.uuid] = [card, *capabilities]
     if not devices:
-        raise CtkError("failed to generate CDI spec: invalid spec, no devices")
+        raise Failure("failed to generate CDI spec: invalid spec, no devices")
     devices["all"] = sorted({path for paths in devices.values() for path in paths})
     text = _specification(devices, driver["driver_version"], root)
     if fault == "truncates":
