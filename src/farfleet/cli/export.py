@@ -1,6 +1,7 @@
-"""`farfleet export`: a node's layout, for other tools."""
+"""`farfleet export`: a node's layout or a plan's work, for other tools."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import click
@@ -24,23 +25,63 @@ from ._ansible import ansible_options
 
 MIG_PARTED = "mig-parted"
 DEFAULT_CONFIG_NAME = "current"
+NODE_FORMATS = (*FORMATS, MIG_PARTED)
+WORK_FORMATS = ("kubernetes", "sbatch")
+# The formats that take each option.
+ONLY_FOR = {
+    "name": (MIG_PARTED,),
+    "as_json": NODE_FORMATS,
+    **dict.fromkeys(("gpus", "plan", "pool", "env_values", "out"), WORK_FORMATS),
+    **dict.fromkeys(("strategy", "no_priorities", "mount_dirs"), ("kubernetes",)),
+}
+_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 
 
 @click.command("export")
-@click.argument("format_name", type=click.Choice([*FORMATS, MIG_PARTED], case_sensitive=False), metavar="FORMAT")
-@click.argument("host", required=False)
-@ansible_options("Read HOST through Ansible.")
+@click.argument(
+    "format_name", type=click.Choice([*NODE_FORMATS, *WORK_FORMATS], case_sensitive=False), metavar="FORMAT"
+)
+@click.argument("subject", required=False, metavar="[HOST | WORKLOAD]")
+@ansible_options("Read HOST, or a pool's plan, through Ansible.")
 @click.option("--name", help=f"The name of the mig-parted config.  [default: {DEFAULT_CONFIG_NAME}]")
-@click.option("--json", "as_json", is_flag=True, help="Print the settings as data.")
-def command(format_name: str, host: str | None, ansible: AnsibleOptions, name: str | None, as_json: bool) -> None:
-    """Print a node's layout for slurm, mesos, nomad or mig-parted.
+@click.option("--json", "as_json", is_flag=True, help="Print a node's settings as data.")
+@click.option("--gpus", metavar="MODEL:N[,...]", help="Make a static plan of WORKLOAD for these GPUs.")
+@click.option("--plan", type=_FILE, help="Take the static plan of WORKLOAD from this file.")
+@click.option("--pool", metavar="NAME", help="Which pool of the inventory, if it has several.")
+@click.option(
+    "--strategy",
+    type=click.Choice(["mixed", "single", "none"], case_sensitive=False),
+    help="The device plugin's MIG strategy, where no host declares it.  [default: mixed]",
+)
+@click.option("--no-priorities", is_flag=True, help="Use no PriorityClass. Jobs may then hold services' slices.")
+@click.option("--mount-dirs", is_flag=True, help="Mount each `dir` from the node into its pod.")
+@click.option("--env-values", is_flag=True, help="Print only the `env` values: a Secret, or lines for the shell.")
+@click.option("--out", type=_FILE, help="Write the work to this file.")
+def command(format_name: str, subject: str | None, ansible: AnsibleOptions, **options: Any) -> None:
+    """Print a node's layout, or a plan's work, for another tool. Changes no node and no cluster.
 
-    It reads this machine, or with -i one HOST of an inventory. It changes nothing.
+    slurm, mesos, nomad and mig-parted describe this machine, or with -i one HOST of an inventory.
+
+    kubernetes and sbatch hand over services and tasks. Give WORKLOAD with --gpus or --plan, or -i for a pool.
     """
+    for parameter in click.get_current_context().command.params:
+        formats = ONLY_FOR.get(str(parameter.name), [format_name])
+        if format_name not in formats and options[str(parameter.name)] not in (None, False):
+            raise click.UsageError(f"{parameter.opts[0]} is for {', '.join(formats)}.")
+    own = {name: value for name, value in options.items() if format_name in ONLY_FOR[name]}
+    if format_name in WORK_FORMATS:
+        from ._export_work import export_work  # Loads the planner, which a node's export does not need.
+
+        export_work(format_name, subject, ansible, **own)
+    else:
+        _export_node(format_name, subject, ansible, **own)
+
+
+def _export_node(
+    format_name: str, host: str | None, ansible: AnsibleOptions, as_json: bool, name: str | None = None
+) -> None:
     if host and not ansible.inventory:
         raise click.UsageError("HOST needs -i INVENTORY.")
-    if name is not None and format_name != MIG_PARTED:
-        raise click.UsageError(f"--name is for {MIG_PARTED}.")
     node = _remote(ansible, host) if ansible.inventory else _local()
     if node["gpu_error"]:
         raise FarfleetError(node["gpu_error"], where=host or "")
