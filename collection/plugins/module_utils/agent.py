@@ -33,6 +33,7 @@ ANSWERERS = {
     "scheduler": ".concerns.scheduler.drain",
     "derived_labels": ".concerns.labels.derived",
     "pool_member": ".concerns.reconcile.member",
+    "reservation": ".concerns.reconcile.reservation",
     "batch": ".concerns.reconcile.runner.requests",
     "history": ".history.requests",
 }

@@ -117,6 +117,10 @@ class Locked(FarfleetError):
     kind = "locked"
 
 
+class Damaged(FarfleetError):
+    """A file that farfleet keeps on the node cannot be read."""
+
+
 class RebootRequired(FarfleetError):
     """The change is staged and takes effect at the next boot, so it is not rolled back."""
 

@@ -1,4 +1,4 @@
-"""Names what a node restores at boot although nothing declares it any more."""
+"""Names what a node restores at boot although nothing declares it any more, and its damaged workloads."""
 
 from __future__ import annotations
 
@@ -35,7 +35,22 @@ def describe(host: Host, asked: SurveyRequest, previews: Mapping[str, Preview]) 
     if host.exists(f"{STATE_DIR}/gpus.json"):
         with suppress(FarfleetError, OSError):
             found += _gpus(host, asked, previews)
+    if host.exists(f"{STATE_DIR}/workloads.json") or host.exists(f"{STATE_DIR}/batches"):
+        told = {str(each.failure) for each in previews.values()}
+        with suppress(FarfleetError, OSError):
+            found.extend(each for each in _damaged_workloads(host) if each not in told)
     return tuple(found)
+
+
+def _damaged_workloads(host: Host) -> Iterator[str]:
+    """Nothing else reads the files of a workload that is not the declared one."""
+    from ..concerns.reconcile import stored_shares
+
+    if host.exists(f"{STATE_DIR}/batches"):
+        from ..concerns.reconcile.runner import damage
+
+        yield from (str(batch.damage) for batch in damage.inspected(host) if batch.damage)
+    yield from stored_shares.damage(host)
 
 
 def _gpus(host: Host, asked: SurveyRequest, previews: Mapping[str, Preview]) -> Iterator[str]:

@@ -52,7 +52,7 @@ def resources(request: Request, host: Host) -> Sequence[AnyResource]:
         if gpu.uuid in workload:
             raise claimed_twice(str(gpu), entry.where, "farfleet_reconcile.devices")
     warnings = [] if goals or not entries else ["No MIG-capable GPU of this node matches the declaration."]
-    settings = replace(settings, mig_strategy=options.get("mig_strategy"), workload_gpus=workload, warnings=warnings)
+    settings = replace(settings, mig_strategy=options.get("mig_strategy"), unchecked_gpus=workload, warnings=warnings)
     settings = replace(settings, persist=options.get("persist", True), unverified=skipped(entries, snapshot))
     settings = replace(settings, movable=goals.keys() if "moves" in options else ())
     declared = {*goals, *_kept_by_workload(host, options, snapshot, workload)}

@@ -38,8 +38,8 @@ class GeometrySettings:
     mig_strategy: str | None = None
     # For the check of `mig_strategy`: the node's other GPUs, as the preview of `mig` would leave them.
     previewed_gpus: Sequence[Gpu] = ()
-    # UUIDs that the check leaves out, because the workload's own run checks them.
-    workload_gpus: Collection[str] = ()
+    # UUIDs that the check leaves out: the workload's own run checks them, or they stay as they are.
+    unchecked_gpus: Collection[str] = ()
     # UUIDs that the host's declaration gives to this owner alone, so that they need no `takeover`.
     movable: Collection[str] = ()
     warnings: Sequence[str] = ()
@@ -133,7 +133,7 @@ class Geometry(Resource[Observed, GpuStep]):
         afterwards = {gpu.uuid: gpu for gpu in after_steps(observed.snapshot.gpus, steps)}
         afterwards.update((gpu.uuid, gpu) for gpu in settings.previewed_gpus if gpu.uuid not in own)
         require_served(
-            (gpu for gpu in afterwards.values() if gpu.uuid not in settings.workload_gpus), settings.mig_strategy
+            (gpu for gpu in afterwards.values() if gpu.uuid not in settings.unchecked_gpus), settings.mig_strategy
         )
 
     def guard(self, steps: Sequence[Step]) -> AbstractContextManager[object]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ...core.errors import InvalidInput
 from ...hardware.gpu.model import Gpu, GpuModel, InstanceShape, Placement
 from ...hardware.gpu.names import DeviceKind, parse_kind, parse_placement
+from ...hardware.gpu.records import StoredLayout
 from . import layouts
 
 
@@ -30,6 +31,10 @@ class Goal:
         if self.is_mode_only:
             return tuple(instance.shape for instance in gpu.instances)
         return self.shapes or ()
+
+    def at_boot(self, gpu: Gpu) -> StoredLayout:
+        """Return what to restore at boot, of a GPU that has reached this goal."""
+        return StoredLayout(True, None) if self.is_mode_only else StoredLayout.of(gpu)
 
 
 MODE_ON = Goal(enabled=True)

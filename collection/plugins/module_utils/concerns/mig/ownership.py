@@ -89,7 +89,7 @@ class BootLayouts(Resource[Observed, RecordStep]):
         gpus = {gpu.uuid: gpu for gpu in after_steps(observed.snapshot.gpus, upstream)}
         steps = []
         for uuid in (uuid for uuid in self.goals if uuid in gpus):
-            boot = StoredLayout(True, None) if self.goals[uuid].is_mode_only else StoredLayout.of(gpus[uuid])
+            boot = self.goals[uuid].at_boot(gpus[uuid])
             recorded = observed.records[uuid].boot if uuid in observed.records else None
             if recorded and not self.persist:
                 steps.append(RecordStep("forget_layout", str(gpus[uuid]), "forget its layout for boot", uuid=uuid))

@@ -35,15 +35,18 @@ def resources(request: Request, host: Host) -> Sequence[AnyResource]:
     gpus = select(nvml.observe(host), list(planned))
     if share.figures.static:
         layouts = {gpu.uuid: planned_goal(gpu, planned[gpu.uuid]) for gpu in gpus}
-        before, after = _forgetting(host, share.workload), []
+        before, after = _forgetting(host, share.workload), list[AnyResource]()
     else:
         from .timed import hand_over  # The runner is loaded only on nodes that have a batch.
 
-        layouts, batch = hand_over(options, host, share, gpus)
-        before, after = [], [batch]
+        layouts, after = hand_over(options, host, share, gpus)
+        before = []
     previewed_gpus = [description.parse(gpu) for gpu in request.previewed("mig").get("gpus", ())]
     settings = replace(settings, mig_strategy=options.get("mig_strategy"), previewed_gpus=previewed_gpus)
     settings = replace(settings, movable=moves.movable(options, host))
+    if share.figures.services and all(gpu.idle for gpu in share.gpus):
+        # A node that the services do not need stays as it is, even if its device plugin cannot serve that.
+        settings = replace(settings, unchecked_gpus=list(planned))
     converging = layout_resources(host, policy, records.workload_owner(share.workload), layouts, settings)
     return [*before, *converging, StoredShare(host, share.workload, share), *after]
 
@@ -87,7 +90,8 @@ def planned_goal(gpu: Gpu, planned: GpuPlan) -> goals.Goal:
     shapes = []
     for instance in layout:
         placement, _ = names.parse_placement(gpu.model, str(instance))
-        inherited = present.get(placement.identity) if instance.create_at is None and not instance.tasks else None
+        is_only_left = instance.create_at is None and not (instance.tasks or instance.service)
+        inherited = present.get(placement.identity) if is_only_left else None
         # An instance that the plan only leaves in place keeps its compute instances, split or not.
         shapes.append(inherited if inherited and inherited.sizes else InstanceShape.whole(placement))
     return goals.of_shapes(gpu.model, shapes)

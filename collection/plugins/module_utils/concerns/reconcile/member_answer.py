@@ -2,21 +2,46 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Optional
 
 from ...core.errors import Failure
 from ...core.json_value import JsonValue
 from .plans.plan import Place
-from .plans.share import Share
+from .plans.share import Share, Surveyed
+
+# Seconds, or None for a failure: by GPU model, the task's fingerprint and profile.
+TrialTimes = dict[str, dict[str, dict[str, Optional[float]]]]
+# Added to a profile's name where its trial was too fast to believe. Earlier releases pass over such a key.
+IMPOSSIBLE = " impossible"
 
 
 class Timings(NamedTuple):
-    # Seconds, or None for a failure: by GPU model, the task's fingerprint and profile.
-    tasks: dict[str, dict[str, dict[str, float | None]]]
+    tasks: TrialTimes
     # Seconds to create and to destroy an instance: by GPU model and profile.
     delays: dict[str, dict[str, list[float]]]
+
+
+class FinishedRun(NamedTuple):
+    """A real run of a task that succeeded. `content` is the task's fingerprint."""
+
+    ended: float
+    name: str
+    content: str
+    sweep: str | None
+    model: str
+    profile: str
+    seconds: float
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any]) -> FinishedRun:
+        run = cls(**fields)
+        words = run.name, run.content, run.sweep or "", run.model, run.profile
+        if not (all(isinstance(word, str) for word in words) and run.ended > 0 and 0 < run.seconds < math.inf):
+            raise ValueError("a field has a wrong value")
+        return run
 
 
 class KnownTask(NamedTuple):
@@ -28,11 +53,33 @@ class KnownTask(NamedTuple):
     place: Place | None
 
 
+class Reservation(NamedTuple):
+    """What a run leaves on each host of a pool before it gives out new tasks."""
+
+    id: str = ""
+    # On some hosts: the tasks that the pool's other hosts are about to get.
+    elsewhere: Mapping[str, Sequence[str]] = {}
+
+
+@dataclass(frozen=True)
+class ReservationRequest(JsonValue):
+    workload: str
+    onto: Surveyed
+    elsewhere: Mapping[str, Sequence[str]]
+
+
 class MemberBatch(NamedTuple):
     """What a node's journal says of a workload: its tasks, and the instances that the runner has made."""
 
     tasks: Mapping[str, KnownTask]
     made: Sequence[Place]
+    journal: str = ""
+    reservation: Reservation = Reservation()
+    # Why the journal cannot be read. The rest is then empty.
+    damage: Failure | None = None
+
+    def surveyed(self, share: Share | None) -> Surveyed:
+        return Surveyed.of(self.journal, share, self.reservation.id)
 
 
 @dataclass(frozen=True)
@@ -53,5 +100,6 @@ class MemberAnswer(JsonValue):
     salt: str = ""
     batches: Mapping[str, MemberBatch] = field(default_factory=dict)
     timings: Timings = field(default_factory=lambda: Timings({}, {}))
+    runs: Sequence[FinishedRun] = ()
     held_gpus: Sequence[str] = ()
     task_cores: int | None = None

@@ -2,21 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Optional
 
 from ...core.converge import Resource
 from ...core.host import Host
+from ...core.shapes import require_shape
 from ...core.steps import Step
 from ...core.store import StateFile
+from .plans import shapes
 from .plans.share import Share
 
 FILE = StateFile("workloads")
 
 
 def load(host: Host) -> list[Share]:
-    """Return the shares, the most recently stored last."""
-    return list(map(Share.from_json, FILE.load(host).get("shares", ())))
+    """Return the shares, the most recently stored last. A damaged one counts as none, and is planned anew."""
+    return [each for each in _read(host) if isinstance(each, Share)]
+
+
+def damage(host: Host) -> list[str]:
+    return [each for each in _read(host) if isinstance(each, str)]
+
+
+def _read(host: Host) -> Iterator[Share | str]:
+    """Yield each share, or a sentence on what is wrong with it."""
+    for fields in FILE.load(host, {"shares": list}).get("shares", ()):
+        try:
+            require_shape(fields, shapes.SHARE)
+            yield Share.from_json(fields)
+        except ValueError as error:
+            name = fields.get("workload") if isinstance(fields, dict) else None
+            whose = f"the share of workload {name}" if isinstance(name, str) else "a workload's share"
+            remedy = "The next run of that workload replaces it. If it is no longer declared, move the file aside."
+            yield f"{FILE.path}: {whose} is damaged ({error}). {remedy}"
+
+
+def of_workload(host: Host, workload: str) -> Share | None:
+    return next((share for share in load(host) if share.workload == workload), None)
 
 
 def in_force(host: Host, options: Mapping[str, Any]) -> Share | None:
@@ -25,7 +48,7 @@ def in_force(host: Host, options: Mapping[str, Any]) -> Share | None:
 
 
 def save(host: Host, shares: Sequence[Share]) -> None:
-    FILE.save(host, {"shares": [each.to_json() for each in shares]} if shares else {})
+    FILE.save(host, {"shares": [each.as_stored() for each in shares]} if shares else {})
 
 
 class StoredShare(Resource[Optional[Share], Step]):
@@ -35,7 +58,7 @@ class StoredShare(Resource[Optional[Share], Step]):
         self._host, self._workload, self._share = host, workload, share
 
     def observe(self) -> Share | None:
-        return next((share for share in load(self._host) if share.workload == self._workload), None)
+        return of_workload(self._host, self._workload)
 
     def plan(self, observed: Share | None, upstream: Sequence[Step]) -> list[Step]:
         if observed == self._share:
@@ -43,7 +66,8 @@ class StoredShare(Resource[Optional[Share], Step]):
         target = f"workload {self._workload}"
         if self._share is None:
             return [Step("forget_plan", target, "forget this host's share of the plan")]
-        return [Step("store_plan", target, f"store this host's share of plan {self._share.inputs}")]
+        services = f"; in the pool, {self._share.figures.services}" if self._share.figures.services else ""
+        return [Step("store_plan", target, f"store this host's share of plan {self._share.inputs}{services}")]
 
     def apply(self, step: Step) -> None:
         self._store(self._share)

@@ -81,6 +81,8 @@ def answer(request: Request, host: Host) -> dict[str, Any]:
         # Slurm is asked only where the answer matters, so that a run over a whole fleet does not load it.
         drains = any(OptIn.DRAIN in step.needs for each in request.previews.values() for step in each.steps)
         return {"record": RECORD.load(host), "jobs": node.slurm.jobs() if node.slurm and drains else []}
+    if stage == "work":
+        return {"has_jobs": Slurm(host, node.name).has_jobs_by_node()}
     resource: Resource[Any, Step]
     if stage == "close":
         resource = Closing(node, options["baseline"], options["disregarded"])

@@ -15,6 +15,8 @@ from ...system.slurm import SlurmStatus, read_status, read_statuses
 REASON = "farfleet: changing the node"
 MARK = "[drained by farfleet]"
 RESUMED = "resumed by farfleet"
+# Linux limits the length of one argument.
+NODE_LISTS_AT_ONCE = 500
 # How the reasons start that Slurm gives an invalid registration. For a few faults it gives none.
 INVALID_REGISTRATION = re.compile(
     r"gres/\S+ (count|type|GRES|invalid GRES) |Invalid GRES (index|Links) |Could not unpack gres data"
@@ -47,6 +49,15 @@ class Slurm:
     def jobs(self) -> list[str]:
         listed = self.host.query(["squeue", "--all", "--noheader", f"--nodelist={self.node_name}", "--format=%i (%u)"])
         return [f"job {line}" for line in listed.stdout.splitlines()]
+
+    def has_jobs_by_node(self) -> dict[str, bool]:
+        """For every node of the cluster. A node's state would not do: with only suspended jobs, it is IDLE."""
+        lists = sorted(set(self.host.query(["squeue", "--all", "--noheader", "--format=%N"]).stdout.split()))
+        busy: set[str] = set()
+        for at in range(0, len(lists), NODE_LISTS_AT_ONCE):
+            joined = ",".join(lists[at : at + NODE_LISTS_AT_ONCE])
+            busy.update(self.host.query(["scontrol", "show", "hostnames", joined]).stdout.split())
+        return {name: name in busy for name in read_statuses(self.host)}
 
     def drain(self) -> None:
         status = self.status()

@@ -17,7 +17,7 @@ from ...hardware.gpu import description, nvml
 from ...hardware.gpu.catalogue import MODELS, board_name, first_key
 from ...hardware.gpu.census import Census
 from ...hardware.gpu.device_files import MIG_MINORS, device_files
-from ...hardware.gpu.model import Gpu, GpuSnapshot, LostGpu
+from ...hardware.gpu.model import Gpu, GpuSnapshot, LostGpu, Profile
 from ...hardware.gpu.selection import Devices, Selection, select
 from .record import BY_BOARD
 
@@ -34,6 +34,28 @@ class Device:
     type: str
     files: tuple[str, ...]
     local_cpus: Cpus
+
+
+@dataclass(frozen=True)
+class TypeNaming:
+    """Names the types of a card's devices. Jobs ask for a type by name, so it does not follow the driver's spelling."""
+
+    card: str
+    documented: tuple[Profile, ...]
+
+    @classmethod
+    def of(cls, gpu: Gpu, types: str) -> TypeNaming:
+        name, model = (board_name(gpu), gpu.model.key) if types == BY_BOARD else (first_key(gpu), first_key(gpu))
+        return cls(name, MODELS.get(model, gpu.model).profiles)
+
+    @property
+    def whole(self) -> str:
+        return _identifier(self.card)
+
+    def mig(self, profile: Profile, compute_slices: int) -> str:
+        documented = next((each for each in self.documented if each.enum == profile.enum), profile)
+        family = re.sub(r"-\d+GB$", "", self.card)
+        return _identifier(f"{family} {documented.device_name(compute_slices)}")
 
 
 @dataclass(frozen=True)
@@ -113,16 +135,13 @@ def _offer(
 
 
 def _kinds(gpu: Gpu, types: str) -> Iterator[tuple[str, str]]:
-    """Yield each device's UUID and type. Jobs ask for a type by name, so it does not follow the driver's spelling."""
-    name, model = (board_name(gpu), gpu.model.key) if types == BY_BOARD else (first_key(gpu), first_key(gpu))
+    """Yield each device's UUID and type."""
+    naming = TypeNaming.of(gpu, types)
     if not gpu.mig_enabled:
-        yield gpu.uuid, _identifier(name)
-    documented = {profile.enum: profile for profile in MODELS.get(model, gpu.model).profiles}
-    family = re.sub(r"-\d+GB$", "", name)
+        yield gpu.uuid, naming.whole
     for instance in gpu.instances:
-        profile = documented.get(instance.placement.profile.enum, instance.placement.profile)
         for device in instance.devices:
-            yield str(device.uuid), _identifier(f"{family} {profile.device_name(device.compute_slices)}")
+            yield str(device.uuid), naming.mig(instance.placement.profile, device.compute_slices)
 
 
 def _identifier(name: str) -> str:

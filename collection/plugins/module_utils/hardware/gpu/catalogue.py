@@ -275,6 +275,29 @@ def board_name(gpu: Gpu) -> str:
     return board.own_names[0] if board and board.own_names else gpu.model.key
 
 
+def board_called(name: str) -> str | None:
+    """As `board_name`, for a card that is known only by a name."""
+    board = next(iter(_boards_called(name)), None)
+    return board and next(iter(board.own_names), board.model)
+
+
+def driver_names(name: str) -> list[str]:
+    """Return what the driver may call a card. A model's key covers all of its boards."""
+    found: list[str] = []
+    for board in _boards_called(name):
+        found += board.driver_names
+        if len(board.driver_names) < len(board.pci_devices):
+            # The rest go by the board's shortest name, or by that of the commoner model with the same id.
+            usual = MODELS_BY_PCI_ID[_pci_id(board.pci_devices[0])].key
+            found.append(min(board.own_names, key=len, default=usual))
+    return [f"NVIDIA {each}" for each in dict.fromkeys(found)]
+
+
+def _boards_called(name: str) -> list[_Board]:
+    named = ((board, (board.model, *board.driver_names, *board.own_names, *board.nicknames)) for board in _BOARDS)
+    return [board for board, names in named if _identity(name) in map(_identity, names)]
+
+
 def first_key(gpu: Gpu) -> str:
     """Return what farfleet 0.1.0 called this card's model. Plans' hashes and older Slurm files are made from it."""
     return gpu.model.key if gpu.model.key in _FIRST_MODELS or gpu.model.key not in MODELS else gpu.name

@@ -8,11 +8,14 @@ from typing import Any
 
 from ...core.errors import Unsupported
 from ...core.host import Host
+from ...core.shapes import Nullable, require_shape
 from ...core.store import StateFile
 from .model import Gpu, InstanceShape, Placement
 
 FILE = StateFile("gpus")
 MIG_OWNER = "mig"
+LAYOUT_SHAPE = {"enabled": bool, "instances": Nullable([(int, int, [int])])}
+RECORD_SHAPE = {"owner": str, "found": LAYOUT_SHAPE, "boot": Nullable(LAYOUT_SHAPE), "held": bool}
 
 
 def workload_owner(name: str) -> str:
@@ -77,8 +80,10 @@ def load(host: Host) -> dict[str, GpuRecord]:
 
 
 def read_records(host: Host) -> dict[str, GpuRecord]:
+    document = FILE.load(host)
     with FILE.parsing("a GPU's record", "Restore the file from a backup, or move it aside and run again."):
-        return {uuid: GpuRecord.parse(fields) for uuid, fields in FILE.load(host).get("gpus", {}).items()}
+        require_shape(document or {"gpus": {}}, {"gpus": {str: RECORD_SHAPE}})
+        return {uuid: GpuRecord.parse(fields) for uuid, fields in document.get("gpus", {}).items()}
 
 
 def update(host: Host, changes: Mapping[str, GpuRecord | None]) -> None:

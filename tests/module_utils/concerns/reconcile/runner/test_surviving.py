@@ -157,12 +157,14 @@ def test_the_journal_stays_whole_when_an_event_does_not_fit(night):
     night.hand_over(LAYOUT)
     batch = night.batch
     path = batch.folder / "journal.jsonl"
-    before = path.read_bytes()
+    before, progress = path.read_bytes(), batch.progress
 
     with pytest.raises(OSError) as raised, batch.locked(), room_for(len(before) + 10):
         batch.record(events.TasksCancelled(["a"]))
 
     assert raised.value.filename == str(path) and path.read_bytes() == before
+    # Reading it again from the start would tell its listeners of every event twice.
+    assert batch.refresh() is progress
     assert night.run() and night.statuses == DONE
 
 

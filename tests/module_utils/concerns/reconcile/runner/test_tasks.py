@@ -6,6 +6,7 @@ import pwd
 import shutil
 import stat
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -17,9 +18,11 @@ from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.r
     TaskSpec,
     file_name,
     masked,
+    profiling_name,
 )
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
 from farfleet.simulator import engines
+from tests.support.batches import WORKLOAD
 
 ONE = [("1g.6gb@0", ["a"])]
 NOBODY = pwd.getpwnam("nobody")
@@ -120,6 +123,7 @@ def test_only_one_root_only_file_holds_a_value_of_env(night):
     assert {(path.name, stat.S_IMODE(path.stat().st_mode)) for path in holders} == {
         ("tasks.json", 0o600),
         ("fingerprint-key.json", 0o600),
+        (".fingerprint-key.json", 0o600),
     }
 
 
@@ -197,6 +201,17 @@ def test_cdi_lists_a_remade_instance_that_has_its_old_uuid_again(make):
 
     assert tasks["a"]["uuid"] == tasks["c"]["uuid"] != tasks["b"]["uuid"]
     assert tasks["c"]["uuid"] in seen("run.cdi") and tasks["b"]["uuid"] not in seen("run.cdi")
+
+
+def test_a_trial_in_a_container_is_told_that_it_is_one(make):
+    night, seen = with_docker(make, "24.0.7")
+    trial = {"tasks": {"a": asdict(TaskSpec(image="busybox"))}, "profiles": {"a": ["1g.6gb"]}}
+    night.workload = profiling_name(night.workload)
+
+    night.ask("batch", {"action": "profile", "name": WORKLOAD, "gpus": [night.node.gpu_uuid(0)], **trial})
+
+    assert night.wait()["a@1g.6gb"]["status"] == "done"
+    assert "FARFLEET_TRIAL" in seen("run.argv").splitlines() and "FARFLEET_TRIAL=1" in seen("run.env").splitlines()
 
 
 def test_a_container_on_a_node_without_docker_fails_alone(night):

@@ -55,12 +55,14 @@ class PlannedInstance:
     span: int
     # None where there is nothing to create: it exists already, or is a whole card.
     create_at: float | None
-    # When it can take its first task. Infinite (null in JSON) where other work keeps it.
+    # When it can take its first task. Infinite (null in JSON) where a service or other work keeps it.
     ready_at: float
     # When its destruction begins and ends; None where it is kept.
     destroy_at: float | None
     gone_at: float | None
     tasks: tuple[Run, ...]
+    # The service whose replica it holds.
+    service: str | None = None
 
     def __str__(self) -> str:
         return f"{self.profile}@{self.start}"
@@ -71,14 +73,16 @@ class PlannedInstance:
 
     def to_json(self) -> dict[str, Any]:
         ready_at = None if math.isinf(self.ready_at) else self.ready_at
-        return {**vars(self), "ready_at": ready_at, "tasks": [run._asdict() for run in self.tasks]}
+        fields = {key: value for key, value in vars(self).items() if key != "service" or value}
+        return {**fields, "ready_at": ready_at, "tasks": [run._asdict() for run in self.tasks]}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> PlannedInstance:
         ready_at = math.inf if fields["ready_at"] is None else fields["ready_at"]
         runs = tuple(Run(run["name"], run["start"], run["end"]) for run in fields["tasks"])
         place = fields["profile"], fields["start"], fields["span"]
-        return cls(*place, fields["create_at"], ready_at, fields["destroy_at"], fields["gone_at"], runs)
+        times = fields["create_at"], ready_at, fields["destroy_at"], fields["gone_at"]
+        return cls(*place, *times, runs, fields.get("service"))
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,16 @@ class GpuPlan:
 
     @property
     def idle(self) -> bool:
-        return not any(instance.tasks for instance in self.instances)
+        return not any(instance.tasks or instance.service for instance in self.instances)
+
+    @property
+    def replicas(self) -> tuple[PlannedInstance, ...]:
+        return tuple(instance for instance in self.instances if instance.service)
+
+    @property
+    def reserved(self) -> tuple[PlannedInstance, ...]:
+        """The instances that no task may have: replicas, and those that other work keeps."""
+        return tuple(instance for instance in self.instances if math.isinf(instance.ready_at))
 
     @property
     def end(self) -> float:
@@ -126,6 +139,37 @@ class Makespans(NamedTuple):
     unpartitioned: float | None = None
 
 
+class ServiceFigures(NamedTuple):
+    """What a plan's services take. A GPU is in use if it holds a replica, or had work on it already."""
+
+    gpus: int
+    # No plan that disturbs no more work uses fewer.
+    lower_bound: int
+    # How many of those GPUs a plan would free if it put the fewest GPUs ahead of the least change.
+    would_free: int
+    # The instances that go, and a proved least number, given the aims that come before this one.
+    destroyed: int
+    destroyed_bound: int
+    # The nodes that lose an instance or, under a scheduler, switch a GPU's mode; and those whose work must end.
+    disrupted: tuple[str, ...]
+    drained: tuple[str, ...]
+
+    def __str__(self) -> str:
+        used = f"{self.gpus:,} GPU{'s' * (self.gpus != 1)}"
+        if self.gpus == self.lower_bound:
+            return f"the services use {used}, which is the proved minimum"
+        freed = f"`prefer: fewest_gpus` would free {self.would_free:,}"
+        return f"the services use {used}, no layout uses fewer than {self.lower_bound:,}, and {freed}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {**self._asdict(), "disrupted": list(self.disrupted), "drained": list(self.drained)}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> ServiceFigures:
+        own = cls(*(fields[name] for name in cls._fields))
+        return own._replace(disrupted=tuple(own.disrupted), drained=tuple(own.drained))
+
+
 class Figures(NamedTuple):
     """A plan's totals, without its GPUs."""
 
@@ -136,14 +180,20 @@ class Figures(NamedTuple):
     gap: float
     optimal: bool
     makespans: Makespans
+    guessed: bool = False
+    services: ServiceFigures | None = None
 
     def to_json(self) -> dict[str, Any]:
-        return {**self._asdict(), "makespans": self.makespans._asdict()}
+        services = self.services and self.services.to_json()
+        fields = {**self._asdict(), "makespans": self.makespans._asdict(), "services": services}
+        return {key: value for key, value in fields.items() if value or key not in self._field_defaults}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Figures:
-        own = {name: fields[name] for name in cls._fields if name != "makespans"}
-        return cls(**own, makespans=Makespans(*map(fields["makespans"].get, Makespans._fields)))
+        own = {name: fields[name] for name in cls._fields if name in fields}
+        own["makespans"] = Makespans(*map(fields["makespans"].get, Makespans._fields))
+        own["services"] = ServiceFigures.from_json(fields["services"]) if "services" in fields else None
+        return cls(**own)
 
 
 @dataclass(frozen=True)
@@ -155,6 +205,9 @@ class Plan:
     makespans: Makespans
     # One for each GPU that the planner was given, in that order.
     gpus: tuple[GpuPlan, ...]
+    # Whether some of its tasks' times were guessed. Nothing is then proved of the makespan.
+    guessed: bool = False
+    services: ServiceFigures | None = None
 
     @property
     def makespan(self) -> float:
@@ -162,7 +215,7 @@ class Plan:
 
     @property
     def optimal(self) -> bool:
-        return self.makespan - self.lower_bound <= RESOLUTION
+        return not self.guessed and self.makespan - self.lower_bound <= RESOLUTION
 
     @property
     def gap(self) -> float:
@@ -184,4 +237,5 @@ class Plan:
         """The inverse of `to_json`. Check what comes from a file against the `plan` schema first."""
         gpus = tuple(map(GpuPlan.from_json, fields["gpus"]))
         figures = Figures.from_json(fields)
-        return cls(figures.static, figures.algorithm, figures.lower_bound, figures.makespans, gpus)
+        more = figures.guessed, figures.services
+        return cls(figures.static, figures.algorithm, figures.lower_bound, figures.makespans, gpus, *more)

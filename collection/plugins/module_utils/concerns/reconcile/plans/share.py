@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
+from .estimates import NO_ESTIMATES, Estimates
 from .plan import VERSION, Figures, GpuPlan, Place
 
 
@@ -74,6 +77,26 @@ class PoolPlan:
         return cls(fields["workload"], fields["inputs"], Figures.from_json(fields), stamps, gpus)
 
 
+class Surveyed(NamedTuple):
+    """A workload on a node, as a run found it. Another run's hand-over changes this, and a runner's work does not."""
+
+    # The journal's id, a hash of the stored share, and the reservation's id. Each is empty where there is none.
+    journal: str
+    share: str
+    reservation: str
+    # The reservation that this run makes itself.
+    own: str = ""
+
+    @classmethod
+    def of(cls, journal: str, share: Share | None, reservation: str) -> Surveyed:
+        stored = share and json.dumps(share.as_stored(), sort_keys=True)
+        return cls(journal, hashlib.sha256(stored.encode()).hexdigest()[:16] if stored else "", reservation)
+
+    def still_holds(self, now: Surveyed) -> bool:
+        is_undisturbed = now.reservation in (self.reservation, self.own or self.reservation)
+        return is_undisturbed and (now.journal, now.share) == (self.journal, self.share)
+
+
 @dataclass(frozen=True)
 class Share:
     """A pool's plan, cut down to one host's GPUs. The figures are still those of the whole pool."""
@@ -86,6 +109,10 @@ class Share:
     gpus: tuple[GpuPlan, ...]
     # With `mode: run`, on some hosts: the tasks of each of the pool's other hosts.
     elsewhere: Mapping[str, Sequence[str]] | None = None
+    # Only on the way to the node, where the batch stores them. They improve from run to run, which changes no share.
+    estimates: Estimates = field(default=NO_ESTIMATES, compare=False)
+    # Also only on the way to the node: the state that it was planned for, and may be handed over onto.
+    onto: Surveyed | None = field(default=None, compare=False)
 
     @property
     def task_names(self) -> list[str]:
@@ -94,9 +121,16 @@ class Share:
         return [*(self.stamp.earlier or ()), *planned]
 
     def to_json(self) -> dict[str, Any]:
-        return {**PoolPlan.of([self]).to_json(), **({} if self.elsewhere is None else {"elsewhere": self.elsewhere})}
+        more: dict[str, Any] = {"elsewhere": self.elsewhere, "estimates": self.estimates.to_json() or None}
+        more["onto"] = self.onto and list(self.onto)
+        return {**PoolPlan.of([self]).to_json(), **{key: value for key, value in more.items() if value is not None}}
+
+    def as_stored(self) -> dict[str, Any]:
+        return replace(self, estimates=NO_ESTIMATES, onto=None).to_json()
 
     @staticmethod
     def from_json(fields: Mapping[str, Any]) -> Share:
         (share,) = PoolPlan.from_json(fields).shares().values()
-        return replace(share, elsewhere=fields.get("elsewhere"))
+        estimates = Estimates.from_json(fields.get("estimates", {}))
+        onto = Surveyed(*fields["onto"]) if "onto" in fields else None
+        return replace(share, elsewhere=fields.get("elsewhere"), estimates=estimates, onto=onto)

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
-from ....core.errors import FarfleetError
+from ....core.errors import FarfleetError, InvalidInput
 from ....core.host import Host
 from ....core.steps import Policy, Step
 from ....hardware.gpu import names
 from ....hardware.gpu.model import WHOLE, Gpu, InstanceShape, Placement
-from ....hardware.gpu.nvml import InUse
+from ....hardware.gpu.nvml import InUse, Reader
 from ....hardware.gpu.nvml_session import SESSION
 from ....hardware.gpu.nvml_writer import DEFAULT_BUSY_TIMEOUT, Writer
 from ....system.pause import PausedServices
 from ...mig.mode import ModePending, Switch
+from ..plans.estimates import Size
 from ..plans.plan import Place
 from .events import CREATE
 from .schedule import Operation
@@ -50,10 +51,10 @@ class NodeLock:
 
 
 class GpuWorker:
-    """A GPU that is used whole never opens NVML."""
+    """A GPU that is used whole is never opened for writing."""
 
-    def __init__(self, host: Host, uuid: str, lock: NodeLock, handles: ExitStack) -> None:
-        self.uuid, self._host, self._lock, self._handles = uuid, host, lock, handles
+    def __init__(self, host: Host, uuid: str, handles: ExitStack) -> None:
+        self.uuid, self._host, self._handles = uuid, host, handles
         # Each instance's device; None where it has no single one, as after a kill halfway through making it.
         self.instances: dict[Place, str | None] = {}
         # The devices that the CDI specification has listed ever since they were made.
@@ -71,30 +72,48 @@ class GpuWorker:
         """Spell a place as the driver does now: a plan may have been made while MIG was off."""
         return place if place.profile == WHOLE else self._place(self._placement(place))
 
+    def spellings(self, sizes: Iterable[Size]) -> dict[str, str]:
+        """Return the driver's name for each profile that it has."""
+        found = {}
+        for size in sizes:
+            with suppress(InvalidInput):
+                found[size.profile] = self.canonical(Place(self.uuid, size.profile, size.starts[0], size.span)).profile
+        return found
+
+    def fault(self) -> FarfleetError | None:
+        """Return why the card does not answer, if it fails to twice."""
+        fault = None
+        for _ in range(2):
+            try:
+                Reader(self._host).gpu(self.uuid)
+                return None
+            except FarfleetError as error:
+                fault = error
+        return fault
+
     def perform(self, operation: Operation, pause_services: Sequence[str]) -> tuple[float, float]:
-        """Return when it began and ended."""
+        """Return when it began and ended. Hold the node's lock."""
         writer, placement = self._open()[0], self._placement(operation.place)
         writer.busy_timeout = BRIEF_BUSY_TIMEOUT if pause_services else DEFAULT_BUSY_TIMEOUT
-        with self._lock.shared():
-            # A remade device may get its old UUID, which a specification made meanwhile does not list.
-            self.published.discard(self.instances.get(operation.place))
-            self._pausing_if_held(self._require_mig, pause_services)
-            began = time.time()
-            try:
-                if operation.action == CREATE:
-                    self._pausing_if_held(
-                        partial(writer.create_instance, self.uuid, placement),
-                        pause_services,
-                        again=partial(self._complete, writer, placement),
-                    )
-                    self._remember(writer.gpu(self.uuid))
-                else:
-                    self._pausing_if_held(partial(writer.destroy_instance, self.uuid, placement), pause_services)
-                    self.instances = {place: each for place, each in self.instances.items() if place != operation.place}
-            except FarfleetError:
+        # A remade device may get its old UUID, which a specification made meanwhile does not list.
+        self.published.discard(self.instances.get(operation.place))
+        self._pausing_if_held(self._require_mig, pause_services)
+        began = time.time()
+        try:
+            if operation.action == CREATE:
+                self._pausing_if_held(
+                    partial(writer.create_instance, self.uuid, placement),
+                    pause_services,
+                    again=partial(self._complete, writer, placement),
+                )
                 self._remember(writer.gpu(self.uuid))
-                raise
-            return began, time.time()
+            else:
+                self._pausing_if_held(partial(writer.destroy_instance, self.uuid, placement), pause_services)
+                self.instances = {place: each for place, each in self.instances.items() if place != operation.place}
+        except FarfleetError:
+            self._remember(writer.gpu(self.uuid))
+            raise
+        return began, time.time()
 
     def _require_mig(self) -> None:
         """A reboot turns MIG off on some cards, and a node without systemd has no boot unit to turn it on again."""

@@ -6,8 +6,9 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
-from ....core.errors import InvalidInput
+from ....core.errors import FarfleetError, InvalidInput
 from ....core.host import Host
 from ....core.store import STATE_DIR, StateFile
 from ....hardware.cpu import cgroups, facts, records, topology
@@ -16,12 +17,13 @@ from ....hardware.cpu.partitions import Partition
 from ....hardware.cpu.topology import Core
 from ....hardware.gpu import nvml
 from ....hardware.gpu.model import Gpu
-from . import processes
-from .batch import BATCHES, Batch
+from . import processes, shapes
+from .batch import BATCHES, Batch, batches
 from .events import Attempt
 from .processes import ProcessId
 
 CLAIMS = StateFile(f"{BATCHES}/.cores")
+CLAIMS_SHAPE = {"claims": [(shapes.PROCESS, [int])]}
 CLAIMS_LOCK = f"{STATE_DIR}/{BATCHES}/.cores.lock"
 
 
@@ -72,6 +74,14 @@ class Cores:
     def _addresses(self) -> dict[str, str]:
         return {gpu.uuid: gpu.pci_address for gpu in nvml.Reader(self._host).snapshot(with_instances=False).gpus}
 
+    @property
+    def count(self) -> int:
+        """0 if the cores cannot be read. A task that wants some then fails as it starts, with the cause."""
+        try:
+            return len(self._cores)
+        except FarfleetError:
+            return 0
+
     def claim(self, count: int, gpu: str, holder: ProcessId) -> list[int] | None:
         """Return CPUs that are `holder`'s for as long as it lives, or None if too few are free now."""
         if count > len(self._cores):
@@ -79,7 +89,7 @@ class Cores:
             raise InvalidInput(f"it needs {count} cores, and {where} has {len(self._cores)}", remedy="Lower `cpus`.")
         store = self._batch.store
         with store.lock(float("inf"), CLAIMS_LOCK):
-            stored = CLAIMS.load(store).get("claims", ())
+            stored = CLAIMS.load_if_sound(store, CLAIMS_SHAPE).get("claims") or self._claims_in_journals()
             claims = [[owner, cpus] for owner, cpus in stored if ProcessId(*owner).is_alive(self._batch.boot)]
             claims = [claim for claim in claims if ProcessId(*claim[0]) != holder]
             own = (attempt.cpus for attempt in self._batch.progress.running.values())
@@ -91,6 +101,13 @@ class Cores:
             chosen = sorted(topology.cpus_of(topology.take_cores(free, count, near)))
             CLAIMS.save(store, {"claims": [*claims, [holder, chosen]]})
             return chosen
+
+    def _claims_in_journals(self) -> list[Any]:
+        """For when the file of claims is lost."""
+        running = (
+            attempt for batch in batches(self._host, self._batch.store) for attempt in batch.progress.running.values()
+        )
+        return [[attempt.supervisor, attempt.cpus] for attempt in running if attempt.cpus]
 
     def keep_others_off(self, running: Collection[Attempt]) -> None:
         """Move the tasks without `cpus` to the cores that no task has. If there are none, they share all."""

@@ -9,16 +9,18 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ....core.converge import AnyResource, Pending, Resource
-from ....core.errors import InvalidInput, Refused
+from ....core.errors import Damaged, Failure, InvalidInput, Refused
 from ....core.host import Host
 from ....core.steps import Step
 from ....hardware.cpu.facts import partition_named
 from ....hardware.gpu import records
 from ....hardware.gpu.model import WHOLE
 from ...mig.geometry import GeometryAtBoot
-from ...mig.goals import MODE_ON
-from . import accounts, borrowing, service
-from .batch import Batch, batches, node_key
+from ..batch_goals import around_tasks
+from ..plans.estimates import NO_ESTIMATES, Estimates
+from ..plans.plan import GpuPlan
+from . import accounts, borrowing, damage, service
+from .batch import Batch, node_key
 from .progress import QUEUED, RUNNING, Assignment, BatchSettings, Progress
 from .specs import TaskSpec, file_name
 
@@ -44,11 +46,19 @@ class BatchState(NamedTuple):
     is_current: bool
     held_gpus: frozenset[str]
     has_runner: bool
+    # Where the batch is only resumed: its plan's GPUs that the workload no longer owns. Their tasks cannot run there.
+    lost_gpus: frozenset[str]
+
+    @property
+    def taken_gpus(self) -> frozenset[str]:
+        """Those whose instances are the runner's. The journal and the node's records can each outlive the other."""
+        made = {place.gpu for place in self.current.made}
+        return self.held_gpus | made if self.current.is_open else frozenset()
 
     @property
     def gpus_to_hold(self) -> frozenset[str]:
         used = {place.gpu for place in self.handed_over.assignment.places_in_use()}
-        return self.held_gpus | used if self.handed_over.is_open else frozenset()
+        return self.held_gpus | (used - self.lost_gpus) if self.handed_over.is_open else frozenset()
 
 
 class BatchShare(Resource[BatchState, Step]):
@@ -60,9 +70,17 @@ class BatchShare(Resource[BatchState, Step]):
     name = "batch"
 
     def __init__(
-        self, batch: Batch, assignment: Assignment | None, specs: Mapping[str, TaskSpec] | None, *, start: bool
+        self,
+        batch: Batch,
+        assignment: Assignment | None,
+        specs: Mapping[str, TaskSpec] | None,
+        *,
+        start: bool,
+        estimates: Estimates = NO_ESTIMATES,
+        has_new_work: bool = False,
     ) -> None:
         self._batch, self._assignment, self._specs, self._start = batch, assignment, specs, start
+        self._estimates, self._has_new_work = estimates, has_new_work
         self._has_started = False
 
     def observe(self) -> BatchState:
@@ -72,15 +90,21 @@ class BatchShare(Resource[BatchState, Step]):
         if self._assignment and self._specs is not None:
             then = batch.preview(self._assignment, self._specs, node_key(batch.store))
             is_current = (now.assignment, _fingerprints(now)) == (then.assignment, _fingerprints(then))
+            # An edit can rule a size out and yet give the same plan. Other changes of the estimates can wait.
+            is_current &= not self._has_new_work or batch.estimates() == self._estimates
             if not is_current:
                 accounts.require_runnable({name: self._specs[name] for name in then.with_status(QUEUED)})
         elif self._assignment:
             is_current = now.assignment == self._assignment
+        is_current = is_current and (self._assignment is None or batch.has_every_spec())
         partition = then.assignment.settings.partition
         # In a preview, the partition may be about to be made.
         if not is_current and isinstance(partition, str) and not batch.host.read_only:
             partition_named(batch.host, partition)
-        return BatchState(now, then, is_current, batch.held_gpus(), batch.has_runner or self._has_started)
+        owners = records.owners(batch.host)
+        planned = () if self._assignment else now.assignment.places_in_use()
+        lost = frozenset(place.gpu for place in planned if owners.get(place.gpu) != batch.owner)
+        return BatchState(now, then, is_current, batch.held_gpus(), batch.has_runner or self._has_started, lost)
 
     def plan(self, observed: BatchState, upstream: Sequence[Step]) -> Sequence[Step]:
         target, steps = f"workload {self._batch.workload}", []
@@ -105,7 +129,7 @@ class BatchShare(Resource[BatchState, Step]):
         elif step.action == "queue_tasks":
             if self._assignment is None or self._specs is None:
                 raise InvalidInput("the share came without its tasks", where=step.target, remedy="Run again.")
-            batch.submit(self._assignment, self._specs)
+            batch.submit(self._assignment, self._specs, self._estimates)
         else:
             service.start(batch)
             self._has_started = True
@@ -131,10 +155,14 @@ def forgetting(batch: Batch) -> list[AnyResource]:
     """This resource goes first, so that a batch that is under way stops the run before any change."""
 
     def is_due() -> bool:
-        progress = batch.refresh()
-        if batch.has_runner or batch.live_attempts():
+        try:
+            to_go = len(batch.refresh().with_status(QUEUED, RUNNING))
+            under_way = f", with {to_go} tasks to go" if batch.has_runner or batch.live_attempts() else None
+        except Damaged:
+            under_way = "" if damage.stray_processes(batch) else None
+        if under_way is not None:
             raise Refused(
-                f"its batch is under way, with {len(progress.with_status(QUEUED, RUNNING))} tasks to go",
+                f"its batch is under way{under_way}",
                 where=f"workload {batch.workload}",
                 remedy="Let it finish, or end it with `farfleet cancel`. Nothing was changed.",
             )
@@ -143,6 +171,7 @@ def forgetting(batch: Batch) -> list[AnyResource]:
     def forget() -> None:
         borrowing.give_back(batch)
         batch.release_gpus()
+        batch.stop_note.unlink(missing_ok=True)
         shutil.rmtree(batch.folder)
 
     step = Step("forget_batch", f"workload {batch.workload}", "forget its tasks and which of them have run")
@@ -150,13 +179,19 @@ def forgetting(batch: Batch) -> list[AnyResource]:
 
 
 def boot_resources(host: Host) -> Sequence[AnyResource]:
-    """Turn MIG on again and resume each open batch. Its runner makes the instances, so no layout is restored."""
+    """Turn MIG on again, make the replicas, and resume each open batch. Its runner makes the other instances."""
     resources: list[AnyResource] = []
-    for batch in batches(host):
+    for batch in damage.inspected(host):
         target, progress = f"workload {batch.workload}", batch.progress
-        if progress.is_open and progress.assignment.settings.detached:
+        if failure := batch.damage:
+            resources.append(Pending(Step("start_batch", target, "resume the batch"), partial(_raise, failure)))
+        elif progress.is_open and progress.assignment.settings.detached:
             used = {place.gpu for place in progress.assignment.places_in_use() if place.profile != WHOLE}
-            resources += [_mig_on(host, uuid) for uuid in sorted(used)]
+            held = batch.held_gpus()
+            planned = (
+                gpu for gpu in progress.assignment.gpus if gpu.uuid in used or (gpu.replicas and gpu.uuid in held)
+            )
+            resources += [_at_boot(host, gpu) for gpu in planned]
             step = Step("start_batch", target, "resume the batch")
             resources.append(Pending(step, partial(service.start, batch, wait=False)))
         elif borrowing.has_borrowed_gpu(batch) and not batch.has_runner:
@@ -165,8 +200,13 @@ def boot_resources(host: Host) -> Sequence[AnyResource]:
     return resources
 
 
-def _mig_on(host: Host, uuid: str) -> GeometryAtBoot:
-    return GeometryAtBoot(host, uuid, lambda _: {uuid: MODE_ON})
+def _raise(failure: Failure) -> None:
+    raise failure.as_error()
+
+
+def _at_boot(host: Host, planned: GpuPlan) -> GeometryAtBoot:
+    uuid = str(planned.uuid)
+    return GeometryAtBoot(host, uuid, lambda seen: {uuid: around_tasks(seen.snapshot.gpus[0], planned)})
 
 
 def _fingerprints(progress: Progress) -> dict[str, str]:

@@ -12,6 +12,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO, cast
@@ -25,7 +26,7 @@ from . import accounts
 from .batch import Batch
 from .events import Attempt
 from .processes import MARKER
-from .specs import TaskSpec
+from .specs import TRIAL_VARIABLE, TaskSpec
 from .supervisor import Order
 
 # Resolved at once, as the link to the current agent may move while a batch runs.
@@ -83,6 +84,8 @@ class Launcher:
 
     def order(self, spec: TaskSpec, attempt: Attempt, cpus: Sequence[int], slice_name: str | None) -> Order:
         settings, user = self._batch.progress.assignment.settings, accounts.account_of(spec)
+        if settings.profiling:
+            spec = replace(spec, env={**spec.env, TRIAL_VARIABLE: "1"})
         own = {"CUDA_VISIBLE_DEVICES": attempt.device, MARKER: attempt.token}
         order = Order(
             argv=spec.command,

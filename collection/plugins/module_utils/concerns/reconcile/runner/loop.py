@@ -1,7 +1,8 @@
-"""The runner: follows a batch's plan event by event, and picks up wherever an earlier runner stopped."""
+"""The runner: works through a batch event by event, and picks up wherever an earlier runner stopped."""
 
 from __future__ import annotations
 
+import gc
 import os
 import queue
 import secrets
@@ -14,11 +15,12 @@ from functools import partial
 from pathlib import Path
 
 from ....core.converge import AnyResource, Pending, converge
-from ....core.errors import FarfleetError, Locked, Refused
+from ....core.errors import FarfleetError, Locked
 from ....core.steps import Policy, Step
 from ....hardware.gpu.model import WHOLE
-from ....hardware.gpu.nvml import InUse, NoDriver
+from ....hardware.gpu.nvml import InUse
 from ...runtime import cdi
+from ..plans.estimates import NO_ESTIMATES
 from ..plans.plan import Place
 from . import events, processes, schedule
 from .batch import Batch
@@ -27,9 +29,10 @@ from .cores import Cores
 from .events import CREATE, DESTROY, Attempt
 from .launch import Launcher, Supervisor, removal_command
 from .processes import ProcessId
-from .progress import CANCELLED, QUEUED, RUNNING, Progress
+from .progress import CANCELLED, DONE, QUEUED, RUNNING, Progress
 from .schedule import Operation, TaskSlot
 from .specs import TaskSpec
+from .steering import Steering
 from .supervisor import run_cleanup
 
 # How soon a new plan, a cancellation or another batch's free cores are noticed. A task's end is noticed at once.
@@ -58,10 +61,8 @@ class Runner:
         self._launcher, self._cores, self._lock = Launcher(batch), Cores(batch), NodeLock(batch.host)
         self._handles = ExitStack()
         self._cards: dict[str, GpuWorker] = {}
-        self._slots: list[TaskSlot] = []
-        self._slot_of: dict[str, TaskSlot] = {}
+        self._steering = Steering(Progress(batch.workload), NO_ESTIMATES, self._note)
         self._specs: dict[str, TaskSpec] = {}
-        self._seconds: dict[str, float] = {}
         self._left_behind: set[Place] = set()
         self._watched: set[str] = set()
         # Deleted once the journal's copy is on disk.
@@ -77,6 +78,14 @@ class Runner:
         self._is_cancelled = True
         self._finished.put(self._cancel_all)
 
+    def leave(self, error: Exception) -> None:
+        """Make `run` raise the error, and let the tasks go on. This may be called from a signal handler."""
+
+        def stop() -> None:
+            raise error
+
+        self._finished.put(stop)
+
     def run(self) -> None:
         batch, own = self._batch, ProcessId.of(os.getpid(), self._batch.boot)
         with batch.locked() as progress:
@@ -87,10 +96,13 @@ class Runner:
             self._launcher.spare()
             batch.record(events.RunnerChanged(time.time(), own))
         batch.listeners.append(self._on_event)
+        # A search for garbage among all that the process has loaded would take longer than a decision.
+        gc.freeze()
         try:
             with self._handles:
                 self._follow()
         finally:
+            gc.unfreeze()
             batch.listeners.remove(self._on_event)
             self._launcher.close()
 
@@ -107,6 +119,9 @@ class Runner:
             with self._batch.locked():
                 if callback:
                     callback()
+                # All that has happened is taken in first, so that one decision answers it all.
+                while not self._finished.empty():
+                    self._finished.get()()
                 has_work = self._advance()
             while self._spent_outcomes:
                 self._spent_outcomes.pop().unlink(missing_ok=True)
@@ -120,9 +135,12 @@ class Runner:
     def _on_event(self, event: events.Event) -> None:
         if isinstance(event, events.TasksRetried):
             self._loaded = None
-        elif isinstance(event, events.TaskEnded) and event.name in self._slot_of:
-            # In case it has a retry left. If not, `schedule.waiting` drops it.
-            self._slot_of[event.name].queue.appendleft(event.name)
+        elif isinstance(event, events.TaskStarted):
+            self._steering.note_start(event.attempt)
+        elif isinstance(event, events.TaskEnded):
+            self._steering.note_end(event.name)
+        elif isinstance(event, (events.TasksCancelled, events.TasksNotStarted)):
+            self._steering.reconsider()
 
     def _advance(self) -> bool:
         """Start whatever can be started, and return whether anything is left to do."""
@@ -134,6 +152,8 @@ class Runner:
                 self._watch(attempt, None)
             if progress.records[attempt.name].status == CANCELLED:
                 self._stop(attempt)
+        if self._steering.is_due:
+            self._steer()
         busy = [self._advance_card(card) for card in self._cards.values()]
         return any(busy) or bool(progress.running)
 
@@ -142,35 +162,28 @@ class Runner:
         self._loaded, self._specs = progress, self._batch.specs()
         cpus = [*(spec.cpus for spec in self._specs.values()), *(each.cpus for each in progress.running.values())]
         self._cores = Cores(self._batch, is_pinning=any(cpus))
-        self._seconds = {run.name: run.end - run.start for _, run in progress.assignment.runs()}
-        self._slots, self._slot_of, held = [], {}, self._batch.held_gpus()
-        for slot in schedule.slots_of(progress.assignment):
-            if any(progress.status(name) in (QUEUED, RUNNING) for name in slot.queue):
-                try:
-                    if slot.place.profile != WHOLE and slot.place.gpu not in held:
-                        raise Refused("the batch no longer holds its GPU")
-                    slot.place = self._card(slot.place.gpu).canonical(slot.place)
-                except NoDriver:
-                    # The driver may load late at boot. The tasks stay queued for the next runner.
-                    raise
-                except FarfleetError as error:
-                    self._fail(slot.queue, f"has no instance: {error}")
-                    continue
-                self._slots.append(slot)
-                self._slot_of.update(dict.fromkeys(slot.queue, slot))
+        steering = self._steering = Steering(progress, self._batch.estimates(), self._note)
+        held = self._batch.held_gpus()
+        for names, error in steering.open(self._card, held):
+            self._fail(names, f"has no instance: {error}")
         for place in (each for each in progress.made if each.gpu in held):
             # Open the GPU, so that an earlier runner's instances get destroyed. Skip one that does not answer.
             with suppress(FarfleetError):
                 self._card(place.gpu).canonical(place)
 
+    def _steer(self) -> None:
+        specs = ((name, self._specs.get(record.spec)) for name, record in self._batch.progress.records.items())
+        cpus = {name: spec.cpus for name, spec in specs if spec and spec.cpus}
+        for reason, names in self._steering.steer(self._cards.values(), self._cores.count if cpus else 0, cpus).items():
+            self._fail(names, f"has no instance: {reason}")
+
     def _card(self, uuid: str) -> GpuWorker:
         if uuid not in self._cards:
-            self._cards[uuid] = GpuWorker(self._batch.host, uuid, self._lock, self._handles)
+            self._cards[uuid] = GpuWorker(self._batch.host, uuid, self._handles)
         return self._cards[uuid]
 
     def _waiting(self, card: GpuWorker) -> list[TaskSlot]:
-        slots = [slot for slot in self._slots if slot.place.gpu == card.uuid]
-        return schedule.waiting(slots, self._batch.progress.is_startable)
+        return self._steering.waiting(card.uuid)
 
     def _busy(self, card: GpuWorker) -> list[Place]:
         changing = [card.operation.place] if card.operation else []
@@ -192,9 +205,10 @@ class Runner:
         busy = self._busy(card)
         if waiting:
             partitioned = [slot for slot in waiting if slot.place.profile != WHOLE]
-            destroy_at = {slot.place: slot.destroy_at for slot in self._slots}
+            destroy_at = {slot.place: slot.destroy_at for slot in self._steering.slots}
             return schedule.next_operation(partitioned, card.instances, busy, destroy_at)
         spent = (self._batch.progress.made & card.instances.keys()).difference(busy, self._left_behind)
+        spent = {place for place in spent if not any(map(place.overlaps, self._steering.reserved))}
         return Operation(DESTROY, min(spent)) if spent else None
 
     def _start(self, name: str, spec: TaskSpec, place: Place, device: str) -> None:
@@ -206,7 +220,7 @@ class Runner:
             cpus = self._cores.claim(spec.cpus, place.gpu, supervisor) if spec.cpus else []
             if cpus is None:
                 return
-            token, details = secrets.token_hex(8), (cpus, bool(spec.image), self._seconds.get(name, 0.0))
+            token, details = secrets.token_hex(8), (cpus, bool(spec.image), self._steering.seconds(name, place))
             attempt = Attempt(name, token, record.content, place, device, supervisor, time.time(), *details)
             self._cores.keep_others_off([*batch.progress.running.values(), attempt])
             allowed = cpus or (self._cores.left_over if spec.image else ())
@@ -227,12 +241,17 @@ class Runner:
                 # The supervisor may have been killed, and then nothing else would end what is left of the task.
                 processes.end_all(partial(processes.marked, attempt.token))
                 run_cleanup(removal_command(attempt))
-            return partial(self._end, attempt)
+            # A dead card fails every task at once, so it would be given all that are queued.
+            end, card = self._batch.recorded_end(attempt), self._cards.get(attempt.place.gpu)
+            is_suspect = card and self._steering.is_free and not (end and end.outcome == DONE)
+            return partial(self._end, attempt, card.fault() if card and is_suspect else None)
 
         self._watched.add(attempt.token)
         self._in_background(wait)
 
-    def _end(self, attempt: Attempt) -> None:
+    def _end(self, attempt: Attempt, card_fault: FarfleetError | None) -> None:
+        if card_fault:
+            self._steering.lose(attempt.place.gpu, card_fault)
         self._batch.record(self._batch.recorded_end(attempt) or events.TaskEnded(time.time(), attempt.name))
         self._spent_outcomes.append(self._batch.outcome_path(attempt.token))
         self._watched.remove(attempt.token)
@@ -253,16 +272,22 @@ class Runner:
         if operation is None or card.operation or time.monotonic() < card.retry_at:
             return
         pause_services = self._batch.progress.assignment.settings.pause_services
+        journal_id = self._batch.journal_id
 
         def perform() -> Callable[[], None]:
             try:
                 if operation.action != PUBLISH:
-                    return partial(self._performed, card, operation, card.perform(operation, pause_services))
+                    with self._lock.shared():
+                        # The run that held the lock may have given these slices to a service.
+                        if self._batch.has_new_plan(journal_id):
+                            return partial(setattr, card, "operation", None)
+                        return partial(self._performed, card, operation, card.perform(operation, pause_services))
                 if resources := publishing(self._batch):
                     converge(resources, Policy(lock_timeout=FOR_EVER), check_mode=False, host=self._batch.host)
                 return partial(self._performed, card, operation, None)
             except FarfleetError as error:
-                return partial(self._not_performed, card, operation, error)
+                is_last_try = self._steering.is_free and len(card.failures.get(operation, ())) + 1 >= TRIES
+                return partial(self._not_performed, card, operation, error, card.fault() if is_last_try else None)
 
         if operation.action == CREATE:
             self._batch.record(events.CreationBegan(operation.place))
@@ -274,17 +299,23 @@ class Runner:
         card.failures.pop(operation, None)
         if times:
             self._batch.record(events.InstanceChanged(operation.action, operation.place, *times))
+            # The card was read again, and may show an instance that someone else has made.
+            if card.instances.keys() - self._batch.progress.made - set(self._steering.reserved):
+                self._steering.reconsider()
         else:
             card.published = set(card.instances.values())
 
-    def _not_performed(self, card: GpuWorker, operation: Operation, error: FarfleetError) -> None:
+    def _not_performed(
+        self, card: GpuWorker, operation: Operation, error: FarfleetError, card_fault: FarfleetError | None
+    ) -> None:
         now = time.monotonic()
         card.operation, card.retry_at = None, now + RETRY_PAUSE
         failures = card.failures.setdefault(operation, [])
         failures.append(now)
         blocked = [slot for slot in self._waiting(card) if slot.place.overlaps(operation.place)]
-        if len(failures) == 1 and str(error) not in self._batch.progress.problems:
-            self._batch.record(events.ProblemFound(str(error)))
+        if len(failures) == 1:
+            self._note(error)
+        self._steering.reconsider()
         is_patient = blocked and isinstance(error, InUse) and now - failures[0] < IN_USE_PATIENCE
         if is_patient or len(failures) < TRIES:
             return
@@ -293,8 +324,19 @@ class Runner:
             self._left_behind.add(operation.place)
             problem = f"{operation.place} could not be destroyed, and is left on {card.uuid}"
             self._batch.record(events.ProblemFound(problem))
-        for slot in blocked if operation.action == DESTROY else blocked[:1]:
-            self._fail(slot.queue, f"has no instance: {error}")
+        if card_fault:
+            self._steering.lose(card.uuid, card_fault)
+        elif not self._steering.is_free or operation.action == PUBLISH:
+            for slot in blocked if operation.action == DESTROY else blocked[:1]:
+                self._fail(slot.queue, f"has no instance: {error}")
+        elif operation.action == DESTROY:
+            self._steering.leave_standing(operation.place, str(error))
+        else:
+            self._steering.rule_out(operation.place, str(error))
+
+    def _note(self, problem: FarfleetError) -> None:
+        if str(problem) not in self._batch.progress.problems:
+            self._batch.record(events.ProblemFound(str(problem)))
 
     def _in_background(self, work: Callable[[], Callable[[], None]]) -> None:
         """`work` returns what the loop should then do. What it raises is raised in the loop."""

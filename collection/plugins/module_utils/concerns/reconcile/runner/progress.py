@@ -195,6 +195,8 @@ class Progress:
         elif isinstance(event, events.ProblemFound):
             self.problems.append(event.text)
         elif isinstance(event, events.BatchFinished):
+            # No runner will come for them, so they must not pass for waiting.
+            self._close(self.with_status(QUEUED), FAILED, "was left without a GPU to run on")
             self.made, self.runner, self.is_open = set(), None, False
 
     def _end(self, event: events.TaskEnded) -> None:

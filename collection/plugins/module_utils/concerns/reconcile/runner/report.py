@@ -10,12 +10,17 @@ from typing import Any, NamedTuple
 
 from ....hardware.cpu import cpulist
 from ....hardware.gpu.model import WHOLE
+from ..plans.estimates import NO_ESTIMATES, Estimates
 from ..plans.plan import GpuPlan, Place, PlannedInstance, Run
+from .dispatch.decision import time_left
+from .dispatch.forecast import is_overdue
+from .dispatch.situation import completed, situation_of
 from .events import CREATE, Attempt, InstanceChanged
 from .progress import CANCELLED, FAILED, RUNNING, STATUSES, Progress, gpu_to_json
+from .schedule import slots_of
 
-# A batch is RUNNING or one of these. A stalled one has work, and no runner.
-FINISHED, STALLED = "finished", "stalled"
+# A batch is RUNNING or one of these. A stalled one has work, and no runner. A damaged one cannot be read.
+FINISHED, STALLED, DAMAGED = "finished", "stalled", "damaged"
 
 
 class TaskReport(NamedTuple):
@@ -34,6 +39,8 @@ class TaskReport(NamedTuple):
     exit_code: int | None
     reason: str | None
     log: str
+    # It is running, and has taken clearly longer than its estimate.
+    overdue: bool = False
 
 
 class BatchReport(NamedTuple):
@@ -45,6 +52,10 @@ class BatchReport(NamedTuple):
     actual_seconds: float | None
     problems: Sequence[str]
     tasks: Sequence[TaskReport]
+    # When the last task should end, by what has happened so far. None if that is not known, or the batch has ended.
+    expected_seconds: float | None = None
+    # Whether the plan, and so `planned_seconds`, rests on guessed times.
+    guessed: bool = False
     # Only where charts were asked for: the plan, and what happened in the form of a plan.
     planned: Sequence[GpuPlan] | None = None
     actual: Sequence[GpuPlan] = ()
@@ -64,7 +75,9 @@ class BatchReport(NamedTuple):
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> BatchReport:
-        tasks = [TaskReport(*(task[name] for name in TaskReport._fields)) for task in fields["tasks"]]
+        tasks = [
+            TaskReport(**{name: task[name] for name in TaskReport._fields if name in task}) for task in fields["tasks"]
+        ]
         charts = {key: list(map(GpuPlan.from_json, fields[key])) for key in ("planned", "actual") if key in fields}
         return cls(**{**fields, **charts, "tasks": tasks})
 
@@ -74,7 +87,7 @@ def reports_in(result: Mapping[str, Any]) -> list[BatchReport]:
     return list(map(BatchReport.from_json, result.get("batches", ())))
 
 
-def describe(progress: Progress, *, has_runner: bool, charts: bool) -> BatchReport:
+def describe(progress: Progress, estimates: Estimates = NO_ESTIMATES, *, has_runner: bool, charts: bool) -> BatchReport:
     places = {**progress.assignment.places(), **{name: each.place for name, each in progress.running.items()}}
     runs, gpus = {run.name: run for _, run in progress.assignment.runs()}, progress.assignment.gpus
     tasks = [_task(progress, name, place, runs.get(name)) for name, place in places.items()]
@@ -89,6 +102,8 @@ def describe(progress: Progress, *, has_runner: bool, charts: bool) -> BatchRepo
         _since(progress, time.time()) if progress.is_open else max(ends, default=None),
         progress.problems,
         tasks,
+        _expected(progress, estimates),
+        any(each.is_guess for each in estimates.tasks.values()),
     )
     return report._replace(planned=gpus, actual=[_actual(progress, gpu) for gpu in gpus]) if charts else report
 
@@ -113,7 +128,20 @@ def _task(progress: Progress, name: str, place: Place, run: Run | None) -> TaskR
         exit_code=record.exit_code,
         reason=record.reason or None,
         log=progress.log_path(name),
+        overdue=bool(
+            attempt and not attempt.ended and is_overdue(attempt.planned_seconds, time.time() - attempt.started)
+        ),
     )
+
+
+def _expected(progress: Progress, estimates: Estimates) -> float | None:
+    """The runner's order is not on disk, so this decides afresh from the plan's, as a new runner would."""
+    assignment, now = progress.assignment, time.time()
+    has_times = estimates.tasks or any(gpu.end for gpu in assignment.gpus)
+    if not progress.is_open or not has_times:
+        return None
+    situation = situation_of(progress, completed(estimates, progress), slots_of(assignment), now)
+    return round((_since(progress, now) or 0.0) + time_left(situation), 3)
 
 
 def _actual(progress: Progress, gpu: GpuPlan) -> GpuPlan:

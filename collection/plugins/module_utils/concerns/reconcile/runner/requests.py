@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from ....core.converge import converge
-from ....core.errors import InvalidInput, Locked, Refused
+from ....core.errors import FarfleetError, InvalidInput, Locked
 from ....core.host import Host
 from ....core.request import Request
 from ....core.steps import Policy
@@ -17,14 +19,16 @@ from ....core.waiting import wait_for
 from ....hardware.gpu import nvml, records
 from ....hardware.gpu.selection import select
 from .. import moves
-from . import accounts, borrowing, events, handover, service, timings
+from . import accounts, borrowing, damage, events, handover, patterns, processes, retrying, service, timings
 from .batch import BATCHES, Batch, batches
-from .progress import CANCELLED, FAILED, QUEUED, RUNNING
+from .progress import CANCELLED, QUEUED, RUNNING, STATUSES
 from .specs import profiling_name
 
 # The controller asks again, so that a long batch depends on no single connection.
 LONGEST_WAIT = 50.0
 CANCEL_TIMEOUT = 180.0
+# For the process that gives back the GPUs of a command that was cut off.
+HANDOVER_TIMEOUT = 5.0
 POLL = 0.1
 
 
@@ -32,26 +36,43 @@ def answer(request: Request, host: Host) -> dict[str, Any]:
     options, policy = request.options, request.policy
     if options.get("action") == "profile":
         return _profile(options, host, policy)
-    return act(batches(host), options, policy)
+    return act(host, batches(host, with_damaged=True), options, policy)
 
 
-def act(found: Sequence[Batch], options: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
-    """A workload or task that is not here is no error, as another node may hold it."""
+def act(host: Host, found: Sequence[Batch], options: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
+    """A workload or task that is not here is no error, as another node may hold it.
+
+    Nor is a damaged one, which is reported as such, unless it is the one to change.
+    """
     action = options.get("action", "status")
     chosen = [batch for batch in found if options.get("name") in (None, batch.workload)]
-    changed, affected = False, []
-    if action in ("cancel", "retry"):
-        change = cancel if action == "cancel" else retry
-        affected = [name for batch in chosen for name in change(batch, options.get("tasks"), policy)]
+    changed, affected = False, list[list[str]]()
+    names, again = _names(chosen, options), bool(options.get("again"))
+    if action == "cancel":
+        damage.abandon([batch for batch in chosen if names is None], policy)
+        affected = damage.for_each(chosen, lambda batch: cancel(batch, names, policy))
+        changed = names is None and damage.release_stray_holds(host, options.get("name"), policy)
+    elif action == "retry":
+        # Any refusal comes before the first change.
+        damage.for_each(chosen, lambda batch: retrying.due(batch, names, again=again))
+        affected = damage.for_each(chosen, lambda batch: retrying.retry(batch, names, policy, again=again))
     elif action == "start":
-        changed = bool([batch for batch in chosen if _resume(batch, policy)])
+        changed = any(damage.for_each(chosen, lambda batch: _resume(batch, policy)))
     elif action == "wait":
         awaited = [batch for batch in chosen if not batch.store.read_only]
-        wait_for(lambda: [batch.workload for batch in awaited if _is_at_work(batch)], LONGEST_WAIT, POLL)
-    for batch in chosen:
-        batch.refresh()
+        wait_for(lambda: any(damage.for_each(awaited, _is_at_work)), LONGEST_WAIT, POLL)
+    damage.for_each(chosen, damage.require_sound)
+    if options.get("name") and action not in ("status", "wait") and chosen and chosen[0].damage:
+        raise chosen[0].damage.as_error()
     described = [each.report(charts=bool(options.get("charts"))).to_json() for each in chosen]
-    return {"changed": changed or bool(affected), "affected": affected, "batches": described}
+    return {"changed": changed or any(affected), "affected": list(chain(*affected)), "batches": described}
+
+
+def _names(chosen: Sequence[Batch], options: Mapping[str, Any]) -> set[str] | None:
+    if options.get("tasks") is None:
+        return None
+    known = [name for batch in chosen for name in batch.progress.with_status(*STATUSES)]
+    return patterns.meant(options["tasks"], known, options.get("literal", ()))
 
 
 def _resume(batch: Batch, policy: Policy) -> bool:
@@ -67,29 +88,27 @@ def cancel(batch: Batch, names: Collection[str] | None, policy: Policy) -> list[
             batch.record(events.TasksCancelled(cancelled))
     if batch.progress.assignment.settings.detached and batch.progress.is_open:
         _resume(batch, policy)
-    elif names is None:
-        # Clear up after a `farfleet run` that was killed. A live one holds this lock, and clears up itself.
-        with suppress(Locked), batch.store.lock(0, session_lock(batch)):
-            service.run(batch)
-            give_back(batch, policy)
+    elif not batch.has_runner and (cancelled or names is None):
+        # A command that is still there holds this lock, and clears up itself.
+        with suppress(Locked), batch.store.lock(HANDOVER_TIMEOUT, session_lock(batch)):
+            _clear_up(batch, policy)
     if wait_for(partial(_ending, batch, cancelled), CANCEL_TIMEOUT, POLL):
         raise service.not_running(batch, "has not ended the cancelled tasks yet")
     return cancelled
 
 
-def retry(batch: Batch, names: Collection[str] | None, policy: Policy) -> list[str]:
-    settings = batch.progress.assignment.settings
-    retried = _among(batch, names, FAILED, CANCELLED) if settings.detached and not settings.profiling else []
-    if not retried or batch.store.read_only:
-        return retried
-    with batch.host.lock(policy.lock_timeout):
-        owners, places = records.owners(batch.host), batch.progress.assignment.places()
-        if any(owners.get(places[name].gpu) != batch.owner for name in retried):
-            raise Refused("its GPUs have another owner now", where=f"workload {batch.workload}", remedy="Run site.yml.")
-        with batch.locked():
-            batch.record(events.TasksRetried(_among(batch, retried, FAILED, CANCELLED)))
-        converge(handover.resuming(batch), policy, check_mode=False)
-    return retried
+def _clear_up(batch: Batch, policy: Policy) -> None:
+    """End the cancelled tasks of a command that was cut off. If it has no others, give its GPUs back."""
+    progress = batch.refresh()
+    if all(progress.records[name].status == CANCELLED for name in progress.with_status(QUEUED, RUNNING)):
+        service.run(batch)
+        give_back(batch, policy)
+        return
+    ending = [each.supervisor for each in batch.live_attempts() if progress.records[each.name].status == CANCELLED]
+    for supervisor in ending:
+        processes.send(supervisor.pid, signal.SIGTERM)
+    if wait_for(lambda: [each for each in ending if each.is_alive(batch.boot)], CANCEL_TIMEOUT, POLL):
+        raise FarfleetError("the cancelled tasks have not ended yet", where=batch.workload, remedy="Cancel them again.")
 
 
 def session_lock(batch: Batch) -> str:
@@ -136,13 +155,15 @@ def _profile(options: Mapping[str, Any], host: Host, policy: Policy) -> dict[str
                     where=f"workload {options['name']}",
                     remedy="Give the new tasks `seconds`, or run again when the batch has ended.",
                 )
-            gpu = min(gpus, key=lambda each: (len(each.all_processes), len(each.instances)))
+            displaced = {each.uuid: borrowing.displacing(host, [each]) for each in gpus}
+            gpu = min(gpus, key=lambda each: (len(displaced[each.uuid]), len(each.all_processes), len(each.instances)))
+            policy.require(displaced[gpu.uuid])
             wanted = {name: (spec, options["profiles"][name]) for name, spec in specs.items()}
             settings = handover.settings_for(batch, options)
             if gpu.mig_capable:
                 is_moved = gpu.uuid in moves.movable(options, host)
                 lender = records.owners(host)[gpu.uuid] if is_moved else records.workload_owner(options["name"])
-                borrowing.borrow(batch, gpu.uuid, policy, lender=lender, pause=settings.pause_services)
+                borrowing.borrow(batch, [gpu.uuid], policy, lender=lender, pause=settings.pause_services)
             batch.submit(*timings.trials(gpu, wanted, (), settings), afresh=True)
         converge(handover.resuming(batch), policy, check_mode=False)
     return {"changed": True, "batches": [batch.report().to_json()]}

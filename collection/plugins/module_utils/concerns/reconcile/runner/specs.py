@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 # A file's name may have 255 bytes; the rest is for a hash and a suffix.
 NAME_BYTES = 200
+# Set to 1 for a trial. The runner adds it, so it is in no fingerprint.
+TRIAL_VARIABLE = "FARFLEET_TRIAL"
 
 
 class Fingerprint(NamedTuple):
@@ -58,6 +60,11 @@ def masked(key: str, nonce: str, salt: str) -> str:
 
 def profiling_name(workload: str) -> str:
     return f"{workload} (profiling)"
+
+
+def is_by_hand(workload: str) -> bool:
+    """True for the name of a batch of `farfleet run` or `farfleet profile`."""
+    return workload.startswith("run on GPU")
 
 
 def file_name(name: str) -> str:

@@ -217,7 +217,7 @@ def _record(path: str, outcome: AttemptOutcome) -> None:
     fields = {name: value for name, value in outcome._asdict().items() if value is not None}
     while True:
         try:
-            with open(path, "r+b", buffering=0) as file:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "wb", buffering=0) as file:
                 file.write(json.dumps(fields).encode().ljust(OUTCOME_BYTES))
                 os.fsync(file.fileno())
             return

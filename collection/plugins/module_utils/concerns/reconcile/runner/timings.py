@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ....core.host import Host
+from ....core.shapes import Nullable, require_shape
 from ....core.store import STATE_DIR, StateFile
 from ....hardware.gpu.catalogue import current_key
 from ....hardware.gpu.model import WHOLE, Gpu
-from ..member_answer import Timings
+from ..member_answer import IMPOSSIBLE, Timings
 from ..plans.plan import GpuPlan, PlannedInstance, Run
+from ..plans.speedups import is_impossible
+from . import learning
 from .batch import BATCHES, Batch
-from .events import CREATE, DESTROY
-from .progress import DONE, FAILED, Assignment, BatchSettings
-from .specs import TaskSpec
+from .events import CREATE, DESTROY, Attempt
+from .progress import DONE, FAILED, Assignment, BatchSettings, Progress
+from .specs import TRIAL_VARIABLE, TaskSpec
 
 CACHE = StateFile("timings")
+CACHE_SHAPE = {"tasks": {str: {str: {str: Nullable(float)}}}, "delays": {str: {str: (float, float)}}}
 CACHE_LOCK = f"{STATE_DIR}/{BATCHES}/.timings.lock"
 # The runner makes only instances that have a task, so this one is given to those that are just to be timed.
 NOTHING = TaskSpec(command=("true",), dir="/")
-SHORTEST = 0.001
 
 
 def load(store: Host) -> Timings:
-    stored = Timings(**CACHE.load(store) or {"tasks": {}, "delays": {}})
-    return Timings(_by_current_key(stored.tasks), _by_current_key(stored.delays))
+    with CACHE.parsing("the cache of trials", "Move the file aside. Tasks are then profiled again."):
+        require_shape(fields := CACHE.load(store) or {"tasks": {}, "delays": {}}, CACHE_SHAPE)
+        stored = Timings(**fields)
+        return Timings(_by_current_key(stored.tasks), _by_current_key(stored.delays))
 
 
 def _by_current_key(by_model: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -67,26 +72,67 @@ def trials(
 
 
 def cache_results(batch: Batch) -> None:
-    """Cache what a batch of trials has measured. A task that failed on every size is broken, so it is not cached."""
+    """Keep what a batch has measured. A task that failed every trial is broken, so it is not cached."""
     progress = batch.progress
     if not progress.assignment.settings.profiling:
+        learning.remember(batch)
         return
     model = current_key(progress.assignment.gpus[0].model)
-    measured: dict[str, dict[str, float | None]] = {}
-    for name, place in progress.assignment.places().items():
-        record, attempt = progress.records[name], progress.records[name].last
-        if attempt and attempt.ended and record.status in (DONE, FAILED) and name != trial_name("", place.profile):
-            seconds = max(round(attempt.ended - attempt.started, 3), SHORTEST)
-            measured.setdefault(record.content, {})[place.profile] = seconds if record.status == DONE else None
     took = {(each.action, each.place.profile): round(each.at - each.began, 3) for each in progress.changes}
     with batch.store.lock(float("inf"), CACHE_LOCK):
         cache = load(batch.store)
         known = cache.tasks.setdefault(model, {})
-        for content, times in measured.items():
-            known[content] = {**known.get(content, {}), **times}
+        for content, results in _results(progress).items():
+            known[content] = _merged(known.get(content, {}), results)
             if not any(known[content].values()):
                 del known[content]
         for action, profile in took:
             if action == DESTROY and (CREATE, profile) in took:
                 cache.delays.setdefault(model, {})[profile] = [took[CREATE, profile], took[DESTROY, profile]]
         CACHE.save(batch.store, cache._asdict())
+
+
+def doubts(batch: Batch) -> Iterator[str]:
+    """Yield a warning for each task whose trials `cache_results` did not believe."""
+    if not batch.progress.assignment.settings.profiling:
+        return
+    known = load(batch.store).tasks.get(current_key(batch.progress.assignment.gpus[0].model), {})
+    for content, results in _results(batch.progress).items():
+        doubted = [(each, took) for each, took in results if each.place.profile + IMPOSSIBLE in known.get(content, ())]
+        if doubted:
+            times = ", ".join(f"{took} s on {each.place.profile}" for each, took in doubted)
+            yield (
+                f"Task {doubted[0][0].name.rpartition('@')[0]} took {times}, an impossible speed-up over its earlier"
+                " trials, so no time is recorded there. It may have resumed from a checkpoint: make it start afresh"
+                f" where {TRIAL_VARIABLE} is set, and run `farfleet profile --again`."
+            )
+
+
+def _results(progress: Progress) -> dict[str, list[tuple[Attempt, float | None]]]:
+    """Return each task's trials in the order that they ran, with None as the time of one that failed."""
+    ended = ((record.last, record) for record in map(progress.records.__getitem__, progress.assignment.places()))
+    tried = [(each, record) for each, record in ended if each and record.status in (DONE, FAILED)]
+    results: dict[str, list[tuple[Attempt, float | None]]] = {}
+    for attempt, record in sorted(tried, key=lambda pair: pair[0].started):
+        if attempt.name != trial_name("", attempt.place.profile):
+            seconds = learning.seconds_of(attempt) if record.status == DONE else None
+            results.setdefault(record.content, []).append((attempt, seconds))
+    return results
+
+
+def _merged(
+    cached: Mapping[str, float | None], results: Sequence[tuple[Attempt, float | None]]
+) -> dict[str, float | None]:
+    """Once a trial has found its work done, so have those after it. Their sizes keep any time that they had."""
+    tried = {attempt.place.profile for attempt, _ in results}
+    merged = {name: took for name, took in cached.items() if name.removesuffix(IMPOSSIBLE) not in tried}
+    earlier, has_resumed = [(name, took) for name, took in merged.items() if took], False
+    for attempt, seconds in results:
+        profile = attempt.place.profile
+        if seconds and (has_resumed or is_impossible(profile, seconds, earlier)):
+            has_resumed, merged[profile + IMPOSSIBLE] = True, None
+            merged.update({profile: cached[profile]} if cached.get(profile) else {})
+        else:
+            merged[profile] = seconds
+            earlier += [(profile, seconds)] if seconds else []
+    return merged
