@@ -23,6 +23,7 @@
           farfleet.node.batch:
             action: wait
             name: "{{ farfleet_survey.batch.name }}"
+            tasks: "{{ farfleet_survey.batch.tasks }}"
           when: farfleet_survey.batch.wait
           register: farfleet_batch_result
       rescue:

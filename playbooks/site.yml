@@ -7,12 +7,16 @@
 - name: Store the plans
   hosts: "{{ query('farfleet.node.rollout', 'storing') }}"
   gather_facts: false
+  become: true
+  strategy: ansible.builtin.linear
   tasks:
-    - name: Write each plan file that is out of date
+    # If another run has got in between, this fails, and that ends the playbook.
+    - name: Reserve hosts for new tasks, and write each plan file that is out of date # noqa: run-once[task]
       tags: &concerns ["{{ query('farfleet.node.concern_tags') }}"]
       farfleet.node.plan_pools:
         stage: store
         files: "{{ farfleet_pools.files }}"
+      run_once: true
 
 # Each task costs a process for each host, so nodes that already match are kept out of the plays that follow.
 - name: Change the nodes that can stay in service

@@ -20,9 +20,9 @@
       run_once: true
       register: farfleet_pools
 
-    - name: Go on, unless only the plans are wanted
+    - name: Go on, unless only the plans or the times are wanted
       tags: *concerns
-      when: farfleet_survey_purpose | default('converge') != 'plan'
+      when: farfleet_survey_purpose | default('converge') not in ['plan', 'times']
       any_errors_fatal: true
       block:
         - name: Add each node's share of its pool

@@ -118,7 +118,7 @@ def test_a_node_follows_its_repository(fleet):
     record, output = repository.pull()
     assert (record["error"], record["applied"]) == (None, reverted), output
     assert node.layout(0) == node.layout(1) == ["2g.12gb@0", "2g.12gb@2"]
-    assert "farfleet_mig is left to site.yml" in output
+    assert "Warning: n1: farfleet_mig is left to site.yml" in output and "[WARNING]: n1" not in output
 
     fleet.write("tasks.yml", {"version": 1, "tasks": TASKS[1:]})
     audited = fleet.command("farfleet", "audit", "--json")

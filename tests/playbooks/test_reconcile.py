@@ -149,3 +149,34 @@ def test_the_command_makes_the_plan_that_reconcile_would(pool):
     pool.site("--limit", "a,b")
     assert list(json.loads((pool.folder / "batch.json").read_text())["hosts"]) == ["a", "b"]
     assert (pool.folder / "offline.json").read_text() == (pool.folder / "batch.json").read_text()
+
+
+def test_an_inline_sweep_is_planned_and_its_slips_are_named(fleet):
+    sweep = {"name": "t-{lr}", "matrix": {"lr": ["0.10", 0.5]}, "seconds": {"H100": {"7g": "1m"}, "A30": {"2g": "1h"}}}
+    workload = {"version": 1, "defaults": {"memory_gb": "8GB"}, "tasks": [sweep]}
+    fleet.add("a", ["H100-80GB", "A30"], variables={"farfleet_reconcile": {"workload": workload, "effort": 0.05}})
+
+    run = fleet.site("--check")
+
+    assert sorted(task["name"] for task in run.of("reconcile")["a"]["tasks"]) == ["t-0.10", "t-0.5"]
+    [warning] = run.of("plan_pools")["a"]["notes"]
+    assert warning.endswith("is called 'H100', so the figures under it are not used. Did you mean H100-80GB?")
+
+
+def test_site_serves_a_demand_and_refuses_one_that_does_not_fit(pool):
+    def demand(count):
+        services = [{"name": HOSTILE_NAME, "replicas": count, "size": "1g"}]
+        pool.write("workloads/batch.yml", {"version": 1, "services": services})
+
+    pool.declare("batch", farfleet_reconcile={**DECLARATION, "plan": "plans/batch.json"})
+    demand(9)
+    results = pool.site().of("reconcile").values()
+    replicas = [each for result in results for each in result["replicas"]]
+    assert [each["service"] for each in replicas] == [HOSTILE_NAME] * 9
+    assert all(pool.nodes[each["host"]].uuids(each["gpu"])[each["placement"]] == each["uuid"] for each in replicas)
+    assert {result["services"]["gpus"] for result in results} == {2}
+    pool.mutations()
+
+    demand(19)
+    assert "lacks 1 of its 19 replicas. It would take 1 more GPU" in " ".join(pool.site(fails=True).errors.split())
+    assert pool.mutations() == {}

@@ -1,7 +1,5 @@
 """What the survey finds reaches those who need it."""
 
-import json
-
 HALVES = {"gpus": [{"devices": "all", "profiles": {"2g.12gb": 2}}]}
 
 
@@ -23,15 +21,12 @@ def test_a_refusal_stops_the_run_though_its_pool_has_yet_to_be_profiled(fleet):
 
 
 def test_a_crash_on_the_node_is_named_by_the_survey_and_by_a_module(fleet):
-    absent = {"name": "night", "state": "absent"}
-    node = fleet.add("a", ["A30"], variables={"farfleet_reconcile": absent}, systemd=False)
-    shares = node.path("/var/lib/farfleet/workloads.json")
-    shares.parent.mkdir(parents=True, exist_ok=True)
-    shares.write_text(json.dumps({"version": 1, "shares": [{}]}))
+    node = fleet.add("a", ["A30"], variables={"farfleet_mig": HALVES}, systemd=False)
+    node.inject("KILL", call="DeviceGetCount", times=None)
 
-    assert "'hosts'" in fleet.site(fails=True).errors
-    (result,) = fleet.tasks([{"farfleet.node.reconcile": absent}], fails=True).of("reconcile").values()
-    assert "'hosts'" in result["msg"] + result.get("module_stderr", "")
+    assert "the agent was killed by SIGKILL" in fleet.site(fails=True).errors
+    (result,) = fleet.tasks([{"farfleet.node.mig": HALVES}], fails=True).of("mig").values()
+    assert "the agent was killed by SIGKILL" in result["msg"]
 
 
 def test_a_later_play_previews_the_labels_that_site_yml_would_lead_to(fleet):

@@ -8,6 +8,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ansible_collections.farfleet.node.plugins.module_utils import agent
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.estimates import (
+    Estimate,
+    Estimates,
+    Size,
+)
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import Makespans, Place, Plan
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import processes, service
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.batch import Batch, batches
@@ -40,6 +45,25 @@ def kill_batches(node):
         for attempt in batch.refresh().running.values():
             kill(attempt.supervisor)
             processes.end_all(lambda token=attempt.token: processes.marked(token), grace=0)
+
+
+def fork_runners(monkeypatch):
+    """Have runners start as copies of this process. Storing and starting the agent takes far longer than most tests."""
+
+    def detach(batch, command):
+        if (child := os.fork()) == 0:
+            try:
+                if os.fork() == 0:
+                    # Those that are open include the node's lock.
+                    os.closerange(3, 1024)
+                    os.setsid()
+                    service.main(command[-1:])
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+
+    monkeypatch.setattr(service, "_detach", detach)
+    monkeypatch.setattr(service.bundle, "install", lambda host: None)
 
 
 def kill(process):
@@ -94,7 +118,10 @@ class NodeBatch:
         )
 
     def hand_over(self, layout, tasks=None, *, start=False, earlier=None, check_mode=False, policy=None, **options):
-        """`tasks` has TaskSpec fields by name; one with no command traces itself."""
+        """`tasks` has TaskSpec fields by name; one with no command traces itself.
+
+        The option `times` has each task's seconds by profile, and `work` is the stamp of the tasks.
+        """
         by_gpu = layout if isinstance(layout, dict) else {0: layout}
         names = [*(earlier or ()), *(name for each in by_gpu.values() for _, names in each for name in names)]
         specs = {name: {"command": self.trace.command(name), **(tasks or {}).get(name, {})} for name in names}
@@ -103,8 +130,9 @@ class NodeBatch:
             **Plan(False, "best", 0.0, Makespans(), ()).to_json(),
             "workload": self.workload,
             "inputs": "0",
-            "hosts": {"node": {"basis": "", "hardware": "", "work": "", "earlier": places}},
+            "hosts": {"node": {"basis": "", "hardware": "", "work": options.pop("work", ""), "earlier": places}},
             "gpus": [self._gpu(index, instances) for index, instances in by_gpu.items()],
+            "estimates": self._estimates(options.pop("times", None) or {}).to_json(),
         }
         options |= {"share": share, "tasks": {name: asdict(TaskSpec(**fields)) for name, fields in specs.items()}}
         return self.ask("reconcile", {**options, "start": start}, check_mode, **policy or {})
@@ -141,6 +169,18 @@ class NodeBatch:
     @property
     def statuses(self):
         return {name: task["status"] for name, task in self.tasks.items()}
+
+    def _estimates(self, times):
+        sizes = {
+            model: tuple(
+                Size(each.name, each.memory_slices, each.starts, each.max_count, 0.01, 0.01)
+                for each in MODELS[model].profiles
+                if any(each.name in own for own in times.values())
+            )
+            for model in self.node.models
+            if times
+        }
+        return Estimates({name: Estimate(dict.fromkeys(sizes, own)) for name, own in times.items()}, sizes)
 
     def _place(self, index, placement):
         name, _, start = placement.partition("@")

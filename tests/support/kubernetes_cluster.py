@@ -21,11 +21,12 @@ from tests.support.kubernetes_mock import kubeconfig, save
 
 PROGRAMS = Path(__file__).parents[2] / "build/kubernetes/bin"
 CONTROLLERS = (
-    "daemonset,replicaset,statefulset,job,disruption,garbagecollector,serviceaccount,namespace,resourceclaim-controller"
+    "daemonset,deployment,replicaset,statefulset,job,disruption,garbagecollector,serviceaccount,namespace,"
+    "resourceclaim-controller"
 )
 # What a test may leave behind, by API group.
 CLEARED = {
-    "apps": ("daemonsets", "replicasets", "statefulsets"),
+    "apps": ("daemonsets", "deployments", "replicasets", "statefulsets"),
     "batch": ("jobs",),
     "policy": ("poddisruptionbudgets",),
     "resource.k8s.io": ("resourceclaimtemplates", "resourceclaims", "resourceslices", "deviceclasses"),

@@ -7,7 +7,8 @@ from itertools import combinations, pairwise, product
 
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.catalogue import MODELS
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.model import WHOLE, GpuModel, Placement
-from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import ANY_MODEL, Task
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Task
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.tables import ANY_MODEL
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PoolGpu, StandingInstance
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import resolve_sizes, times_on
 

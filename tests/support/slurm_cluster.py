@@ -4,6 +4,7 @@ import getpass
 import os
 import shlex
 import subprocess
+from collections import Counter
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -16,12 +17,15 @@ RELEASES = {"22.05": BUILD / "slurm", "24.11": BUILD / "slurm-24.11"}
 
 
 class SlurmCluster:
-    """Every node has `gpus` GPUs in slurm.conf and in its own gres.conf, until a test says otherwise."""
+    """Every node has `gpus` GPUs in slurm.conf and in its own gres.conf, until a test says otherwise.
 
-    def __init__(self, folder, names, gpus, release):
+    `gpus` is a count, or a list with each one's type. `settings` go in slurm.conf.
+    """
+
+    def __init__(self, folder, names, gpus, release, settings=""):
         self.programs = RELEASES[release]
         assert self.programs.exists(), "run tests/system/setup/slurm.sh"
-        self.folder, self.names = folder, names
+        self.folder, self.names, self.settings = folder, names, settings
         self.ports = dict(zip(["controller", *names], free_ports(len(names) + 1), strict=True))
         self.plugins = next(self.programs.glob("usr/lib/*/slurm-wlm"))
         libraries = f"{self.plugins}:{self.plugins.parent}"
@@ -52,6 +56,19 @@ class SlurmCluster:
             path = shlex.quote(str(self.programs / "usr/bin" / program))
             launcher.write_text(f'#!/bin/sh\n{settings} exec {path} "$@"\n')
             launcher.chmod(0o755)
+
+    def user_environment(self):
+        """Return an environment with sbatch and squeue. Jobs inherit it, so it cannot name another release's libc."""
+        loader = next(self.plugins.parent.glob("ld-linux*"), None)
+        libraries = shlex.quote(self.environment["LD_LIBRARY_PATH"])
+        start = (
+            f"{shlex.quote(str(loader))} --library-path {libraries}" if loader else f"env LD_LIBRARY_PATH={libraries}"
+        )
+        (self.folder / "bin").mkdir(exist_ok=True)
+        for program in ("sbatch", "squeue"):
+            path = shlex.quote(str(self.programs / "usr/bin" / program))
+            write_atomically(self.folder / "bin" / program, f'#!/bin/sh\nexec {start} {path} "$@"\n'.encode(), 0o755)
+        return {"PATH": f"{self.folder}/bin:{os.environ['PATH']}", "SLURM_CONF": self.environment["SLURM_CONF"]}
 
     def restart_controller(self):
         self._configure()
@@ -103,23 +120,40 @@ class SlurmCluster:
             f" SlurmctldPidFile={folder}/controller.pid SlurmdPidFile={folder}/%n.pid"
             " CommunicationParameters=NoCtldInAddrAny,NoInAddrAny"
             " ProctrackType=proctrack/pgid TaskPlugin=task/none SelectType=select/cons_tres GresTypes=gpu"
+            f" {self.settings}"
         ).split()
         nodes = [
-            f"NodeName={name} NodeHostname={name} NodeAddr=127.0.0.1 Port={self.ports[name]} Gres=gpu:{count}"
-            for name, count in self.expected.items()
+            f"NodeName={name} NodeHostname={name} NodeAddr=127.0.0.1 Port={self.ports[name]} {_resources(gpus)}"
+            for name, gpus in self.expected.items()
         ]
         self._write("slurm.conf", "\n".join([*settings, *nodes, "PartitionName=all Nodes=ALL Default=YES\n"]))
         # With v2, slurmd would ask this machine's systemd for a scope.
         self._write("cgroup.conf", "CgroupPlugin=cgroup/v1\n")
         for number in range(8):
             (folder / f"gpu{number}").touch()
-        lines = (f"NodeName={name} Name=gpu File={folder}/gpu[0-{count - 1}]\n" for name, count in self.offered.items())
+        lines = (
+            f"NodeName={name} Name=gpu {device}\n"
+            for name, gpus in self.offered.items()
+            for device in _devices(gpus, folder)
+        )
         self._write("gres.conf", "".join(lines))
 
 
+def _resources(gpus):
+    if isinstance(gpus, int):
+        return f"Gres=gpu:{gpus}"
+    return f"CPUs={2 * len(gpus)} Gres=" + ",".join(f"gpu:{kind}:{count}" for kind, count in Counter(gpus).items())
+
+
+def _devices(gpus, folder):
+    if isinstance(gpus, int):
+        return [f"File={folder}/gpu[0-{gpus - 1}]"]
+    return [f"Type={kind} File={folder}/gpu{number}" for number, kind in enumerate(gpus)]
+
+
 @contextmanager
-def running_slurm(folder, names, gpus, release="22.05"):
+def running_slurm(folder, names, gpus, release="22.05", settings=""):
     with ExitStack() as stack:
-        cluster = SlurmCluster(folder, names, gpus, release)
+        cluster = SlurmCluster(folder, names, gpus, release, settings)
         cluster.start(stack)
         yield cluster

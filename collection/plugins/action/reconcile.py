@@ -11,21 +11,25 @@ from ..module_utils.core.errors import FarfleetError, InvalidInput, failure_in
 from ..module_utils.core.request import Request
 from ..module_utils.core.steps import OptIn, Policy
 from ..module_utils.transport.survey import SurveyAnswer, SurveyRequest
-from ..plugin_utils.actions import batches, forks, pools
+from ..plugin_utils.actions import batches, forks, pools, reserving, scheduled_work
 from ..plugin_utils.actions.base import ConcernAction, Result
 from ..plugin_utils.actions.cluster import noting_stale_plugin
 from ..plugin_utils.actions.reboot import resume_after_reboot
 from ..plugin_utils.ansible_adapter import peers
-from ..plugin_utils.ansible_adapter.action import warn
+from ..plugin_utils.ansible_adapter.action import show, warn
 from ..plugin_utils.concerns.declarations import options_for_node
 from ..plugin_utils.concerns.reconcile.declaration import is_absent, waits
+from ..plugin_utils.concerns.reconcile.known_times import trial_spec
 from ..plugin_utils.concerns.reconcile.measured import ProfilingJob, Unprofiled
 from ..plugin_utils.concerns.reconcile.members import MemberSurvey
 from ..plugin_utils.concerns.reconcile.pools import Pool, form_pools
-from ..plugin_utils.concerns.reconcile.report import batch_in, describe_batch, describe_share
+from ..plugin_utils.concerns.reconcile.report import awaited_tasks, batch_in, describe_batch, describe_share
 from ..plugin_utils.concerns.reconcile.workload import digest
 from ..plugin_utils.inputs.schemas import require_none
 from ..plugin_utils.inputs.variables import repair_reason, skips_faults
+
+# Carries the tasks to wait for from the start of a batch, which a peer may do, to the wait.
+AWAITED = "awaited"
 
 
 class Question(NamedTuple):
@@ -41,6 +45,8 @@ class ActionModule(ConcernAction):
     concern = "reconcile"
 
     def act(self) -> Result:
+        if replied := scheduled_work.reply_if_asked(self) or reserving.reply_if_asked(self):
+            return replied
         self.declaration = self.options()
         share, asked = self.declaration.pop("share", None), peers.question(self)
         question = Question(**asked or {})
@@ -54,10 +60,10 @@ class ActionModule(ConcernAction):
         policy = self.request(self.declaration).policy
         will_wait = waits(self.declaration, self.context(self.concern)) and not self.check_mode
         result = self._start_together() if will_wait else self._start()
-        batch = batch_in(result)
+        batch, awaited = batch_in(result), result.pop(AWAITED, ())
         if not will_wait or result.get("failed") or not batch or batch.state == FINISHED:
             return result | batches.failure_of(batch)
-        ended = batches.wait(self, batch.workload, policy)
+        ended = batches.wait(self, batch.workload, policy, awaited)
         if ended.get("failed"):
             return {**result, **ended, "changed": result["changed"]}
         for batch in reports_in(ended):
@@ -96,7 +102,10 @@ class ActionModule(ConcernAction):
             return dict(planned["sick"][self.host_name])
         if self.host_name not in planned["shares"]:
             return {"failed": True, "msg": "This host did not answer when its pool was planned. Run again."}
-        result = self._converge(Share.from_json(planned["shares"][self.host_name]))
+        share = Share.from_json(planned["shares"][self.host_name])
+        result = self._converge(share)
+        if not result.get("failed") and (batch := batch_in(result)):
+            result[AWAITED] = awaited_tasks(batch, share)
         return {**result, "changed": result.get("changed", False) or self.host_name in planned["changed_by"]}
 
     def _converge(self, share: Share | None, start: bool = True) -> Result:
@@ -134,16 +143,18 @@ class ActionModule(ConcernAction):
             decision, files = pools.plan_pool(
                 self, self.declaration, workload, pool.hosts, members, sick=sick, under_repair=marked
             )
+            reserving.reserve(self, decision.reservations)
+            pools.store_plans(self, files)
         except Unprofiled as unprofiled:
             if self.check_mode:
                 return {"changed": True, "steps": [unprofiled.step.to_json()]}
+            show(f"{unprofiled.step.target}: {unprofiled.step.summary}")
             others = sorted(unprofiled.jobs.keys() - {self.host_name})
             results = peers.ask(self, others, Question(profile=unprofiled.jobs)._asdict())
             results[self.host_name] = self._profile(unprofiled.jobs.get(self.host_name, []))
             return _first_failure(results, pool) or self._plan(pool, list(unprofiled.jobs))
         except FarfleetError as error:
             return error.as_result()
-        pools.store_plans(self, files)
         for note in decision.notes:
             warn(note)
         shares = {host: share.to_json() for host, share in decision.shares.items()}
@@ -157,10 +168,14 @@ class ActionModule(ConcernAction):
     def _profile(self, jobs: Sequence[ProfilingJob]) -> Result:
         request, workload = self.request(self.declaration), pools.load_workload(self, self.declaration)
         for job in jobs:
-            options = {**request.options, **pools.task_options(self, workload, job.profiles), **job._asdict()}
+            options = {
+                **request.options,
+                **pools.task_options(self, workload, job.profiles, trial_spec),
+                **job._asdict(),
+            }
             result = self.ask_node(Request("batch", {**options, "action": "profile"}, request.policy))
             if not result.get("failed"):
-                result = batches.wait(self, profiling_name(workload.name), request.policy, warns=False)
+                result = batches.wait(self, profiling_name(workload.name), request.policy)
             if result.get("failed"):
                 return result
             if any(batch.counts["cancelled"] for batch in reports_in(result)):

@@ -39,14 +39,19 @@ class ActionModule(SurveyingAction):
         else:
             skipped = {survey.host for survey in surveys if survey.is_skipped}
             rollout = decide(surveys, preview_plugins(self, skipped) if "mlu" in self.selected else {})
-        if plan_files and not rollout.stops:
-            rollout = replace(rollout, order=replace(rollout.order, storing=[self.host_name]))
+        reserved = list(self.registered("farfleet_pools")["reservations"])
+        if (reserved or plan_files) and not rollout.stops:
+            rollout = replace(rollout, order=replace(rollout.order, storing=reserved or [self.host_name]))
         answering = set(self.hosts_in("ansible_play_hosts"))
         lost = [host for host in self.hosts_in("ansible_play_hosts_all") if host not in answering]
         rollout = replace(rollout, nodes=[*rollout.nodes, *map(self._lost, lost)], lost=lost)
         run_notes.start(rollout)
         left_out = dict.fromkeys(name for survey in surveys for name in survey.left_out)
         text = plan_text(rollout, left_out, plan_files if rollout.order.storing else (), verbose=is_verbose())
+        warnings = [f"{host_list(hosts)}: {warning}" for warning, hosts in rollout.warnings.items()]
+        if self.purpose is RunPurpose.PULL:
+            # ansible-pull takes ten bytes from each stream in turn, which would garble both the plan and a warning.
+            text, warnings = "\n".join([text, *(f"Warning: {each}" for each in warnings)]), []
         show(text)
         # Where survey.yml is run by itself, no later play fails these hosts.
         if rollout.problems and not self.templated("farfleet_report_follows"):
@@ -55,7 +60,7 @@ class ActionModule(SurveyingAction):
             "changed": False,
             "summary": text,
             "changes": {host: change.to_json() for host, change in rollout.changes.items()},
-            "warnings": [f"{host_list(hosts)}: {warning}" for warning, hosts in rollout.warnings.items()],
+            "warnings": warnings,
         }
 
     def _lost(self, host: str) -> NodeSummary:

@@ -4,13 +4,15 @@ from dataclasses import replace
 
 from ansible.errors import AnsibleError
 
+from ..module_utils.concerns.reconcile.plans.share import Share
 from ..module_utils.concerns.reconcile.runner.report import FINISHED
 from ..module_utils.core.outcome import Preview
 from ..module_utils.core.steps import OptIn
 from ..plugin_utils.actions.base import Result
+from ..plugin_utils.actions.cluster_hosts import cluster_host
 from ..plugin_utils.actions.surveying import SurveyingAction, out_of_reach
 from ..plugin_utils.concerns.reconcile.declaration import waits
-from ..plugin_utils.concerns.reconcile.report import batch_in, describe_share
+from ..plugin_utils.concerns.reconcile.report import awaited_tasks, batch_in, describe_share
 from ..plugin_utils.rollout.planned_pools import PoolNews
 from ..plugin_utils.rollout.survey import BatchWork, Survey
 
@@ -18,6 +20,9 @@ from ..plugin_utils.rollout.survey import BatchWork, Survey
 class ActionModule(SurveyingAction):
     def act(self) -> Result:
         arguments = self.arguments()
+        if arguments["stage"] == "demand":
+            host = cluster_host(self)
+            return {"changed": False, "cluster_host": host and host.to_json()}
         # Faults are in the result and fail nothing yet, so that one run shows those of every host.
         if arguments["stage"] == "observe":
             return self._result(self.survey())
@@ -45,10 +50,10 @@ class ActionModule(SurveyingAction):
             faults=(*survey.faults, news.failure) if news.failure else survey.faults,
             member=None,
             share=share,
-            batch=self._batch_work(preview, profiles=news.profiling is not None),
+            batch=self._batch_work(preview, share, profiles=news.profiling is not None),
         )
 
-    def _batch_work(self, preview: Preview, *, profiles: bool) -> BatchWork | None:
+    def _batch_work(self, preview: Preview, share: Share | None, *, profiles: bool) -> BatchWork | None:
         """A batch that ended with failed tasks is waited for too, so that it goes on failing the run."""
         batch = batch_in(preview.values)
         has_ended = batch is not None and batch.state == FINISHED
@@ -58,4 +63,5 @@ class ActionModule(SurveyingAction):
         # The last play drains no node.
         allow = context.survey_policy(declaration).allow - {OptIn.DRAIN}
         wait = not profiles and (has_ended or waits(declaration, context))
-        return BatchWork(preview.values.get("workload"), wait, profiles, sorted(opt_in.value for opt_in in allow))
+        awaited = awaited_tasks(batch, share) if batch and share and wait else []
+        return BatchWork(preview.values.get("workload"), wait, profiles, sorted(each.value for each in allow), awaited)

@@ -6,6 +6,7 @@ short_description: Follow, resume, cancel or retry a node's batches
 description:
   - A batch is a node's share of a workload that M(farfleet.node.reconcile) runs with C(mode=run).
   - A node that has no such batch or task is left as it is, so the module can be run on a whole pool.
+  - The tasks of a C(farfleet run) that has ended can be retried only with C(farfleet retry), on the node itself.
 attributes:
   check_mode:
     description: Tells whether anything would be started, cancelled or retried, and does not wait.
@@ -14,7 +15,7 @@ attributes:
     description: There is no diff.
     support: none
   idempotent:
-    description: Except for V(retry), which runs a task again each time that it has failed.
+    description: Except for V(retry), which runs a task again each time that it has failed or, with O(again), ended.
     support: partial
 extends_documentation_fragment: [farfleet.node.options.batch, farfleet.node.common]
 """
@@ -29,6 +30,17 @@ EXAMPLES = r"""
   farfleet.node.batch:
     action: cancel
     tasks: [finetune]
+
+- name: Try a sweep's failed tasks again
+  farfleet.node.batch:
+    action: retry
+    tasks: ["train-*"]
+
+- name: Run the whole workload again
+  farfleet.node.batch:
+    name: nightly
+    action: retry
+    again: true
 """
 
 RETURN = r"""
@@ -48,7 +60,9 @@ batches:
     profiling: {description: "Whether its tasks are trials, whose failures are results.", type: bool}
     counts: {description: "How many tasks are C(queued), C(running), C(done), C(failed) and C(cancelled).", type: dict}
     planned_seconds: {description: When this node's last task ends in the plan., type: float}
+    guessed: {description: Whether the plan rests on guessed times., type: bool}
     actual_seconds: {description: "When it did end, or the time so far.", type: float}
+    expected_seconds: {description: "When the last task should end. Null if unknown, or if it has.", type: float}
     problems: {description: What went wrong with instances., type: list, elements: str}
     tasks:
       description: The tasks, as M(farfleet.node.reconcile) returns them with C(mode=run).

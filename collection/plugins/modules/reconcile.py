@@ -75,6 +75,30 @@ tasks:
     reason: {description: Why that attempt did not succeed., type: str}
     cpus: {description: "The CPUs that it had to itself, such as C(4-7).", type: str}
     log: {description: The path of its log on the node., type: str}
+replicas:
+  description: The replicas of services that are placed on this host.
+  returned: when O(state=present)
+  type: list
+  elements: dict
+  contains:
+    service: {description: The service's name., type: str}
+    host: {description: This host's name in the inventory., type: str}
+    gpu: {description: The GPU's index., type: int}
+    gpu_uuid: {description: The GPU's UUID., type: str}
+    placement: {description: "The instance, such as C(3g.40gb@4); null on a whole card.", type: str}
+    uuid: {description: "The MIG UUID, or a whole card's. Null in check mode until it exists.", type: str}
+services:
+  description: What the pool's services took when the plan was made.
+  returned: when the manifest has services
+  type: dict
+  contains:
+    gpus: {description: "The GPUs that hold a replica, or had work on them already.", type: int}
+    lower_bound: {description: No plan that disturbs no more work uses fewer., type: int}
+    would_free: {description: How many of them O(prefer=fewest_gpus) would free., type: int}
+    destroyed: {description: The instances that made way for replicas., type: int}
+    destroyed_bound: {description: A proved least number of those., type: int}
+    disrupted: {description: "The hosts that lose an instance or, under a scheduler, switch a mode.", type: list}
+    drained: {description: Those of them whose work must end first., type: list}
 batch:
   description: This host's batch as M(farfleet.node.batch) describes it, less its tasks.
   returned: when O(mode=run)
@@ -96,6 +120,10 @@ lower_bound:
   description: No plan of this mode ends sooner.
   returned: when O(state=present)
   type: float
+guessed:
+  description: True, as some tasks' times were guessed. The makespans are then guesses too.
+  returned: when the plan rests on guesses
+  type: bool
 plan_hash:
   description: The hash of the plan's inputs.
   returned: when O(state=present)

@@ -8,9 +8,9 @@ description:
   - Part of the playbook C(farfleet.node.site); not for other playbooks.
 options:
   stage:
-    description: V(observe) visits the node. V(complete) adds its pool's news.
+    description: V(observe) visits the node. V(complete) adds its pool's news. V(demand) serves C(farfleet demand).
     type: str
-    choices: [observe, complete]
+    choices: [observe, complete, demand]
     required: true
   news:
     description: What M(farfleet.node.plan_pools) returned for this host.

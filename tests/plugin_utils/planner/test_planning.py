@@ -210,7 +210,6 @@ def test_tasks_that_no_one_layout_suits_have_only_a_timed_plan():
 @pytest.mark.parametrize(
     ("misfit", "message"),
     [
-        (Task("a"), "task 'a' has no times.*farfleet profile"),
         (Task("a", {"H100-80G": {"1g": 1}}), "times for H100-80G.*Did you mean H100-80GB"),
         (Task("a", {"A30": {"1g": 1}}), "times for A30, and the GPUs are H100-80GB. Add times"),
         (task("a", {"2g.10gb": 1}), r"H100-80GB has no 2g.10gb. Did you mean 2g.20gb\?"),

@@ -33,7 +33,7 @@ def test_a_pull_that_leaves_all_to_a_controller_has_not_changed_the_node():
 
 
 def test_a_batch_counts_as_a_change_only_if_the_run_got_as_far_as_to_start_it():
-    start, batch = Step("start_batch", "workload night", "start the batch"), BatchWork("night", False, False, [])
+    start, batch = Step("start_batch", "workload night", "start the batch"), BatchWork("night", False, False, [], [])
     rollout = decide([survey("a", "reconcile", start, batch=batch), survey("b", "mig", CREATE)], {})
 
     assert "2 changed" in report(rollout, a=DONE, b=replace(DONE, has_changed=True))

@@ -21,6 +21,7 @@ from ..concerns.declarations import options_for_node
 from ..inputs.context import Context, find_in, project_folders
 from ..inputs.documents import Document
 from ..inputs.hardware import declared_hardware
+from ..inputs.schemas import shown
 from ..inputs.variables import driver_root
 from ..rollout.node_change import NodeChange
 from .history import deliver
@@ -92,7 +93,7 @@ class ConcernAction(FarfleetAction):
         given = self.arguments()
         declared = converted(self.concern, given.pop("declaration", {}))
         if not isinstance(declared, dict):
-            raise InvalidInput(f"{declared!r:.80} is not a mapping", where="declaration", remedy="Correct it.")
+            raise InvalidInput(f"{shown(declared)} is not a mapping", where="declaration", remedy="Correct it.")
         given = converted(self.concern, given)
         if isinstance(declared.get("allow"), list) and isinstance(given.get("allow"), list):
             given["allow"] = declared["allow"] + given["allow"]

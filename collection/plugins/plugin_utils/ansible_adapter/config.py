@@ -70,6 +70,12 @@ class AnsibleConfig:
         sources, origin = self._value_and_origin("DEFAULT_HOST_LIST")
         return [] if origin == "default" else [Path(source) for source in sources]
 
+    def inventory_files(self, source: Path) -> list[Path]:
+        if not source.is_dir():
+            return [source]
+        entries = (entry for entry in sorted(source.iterdir()) if not self.ignores(entry.name))
+        return [file for entry in entries for file in self.inventory_files(entry)]
+
     def ignores(self, name: str) -> bool:
         """True for an entry of an inventory folder that Ansible takes for no inventory."""
         return (

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from ansible.vars.manager import VariableManager
 
 import ansible_collections
 
+from ..inputs.host_ranges import MAX_HOSTS, OVER_THE_LIMIT, names_in
 from . import releases
 from .config import AnsibleConfig
 
@@ -84,11 +85,22 @@ class StaticInventory(InventoryManager):
         """`plugin` is an IniPlugin, or the name of one of Ansible's."""
         plugin = inventory_loader.get(plugin) if isinstance(plugin, str) else plugin
         self._inventory.current_source = str(path)
+        expand = partial(self._expand_within_limit, plugin._expand_hostpattern)
         try:
-            with _replaced(Display(), warning=lambda msg, *_, **__: warn(msg)):
+            with (
+                _replaced(Display(), warning=lambda msg, *_, **__: warn(msg)),
+                _replaced(plugin, _expand_hostpattern=expand),
+            ):
                 plugin.parse(self._inventory, self._loader, str(path))
         except AnsibleError as error:
             raise getattr(plugin, "fault", None) or BadInventory(str(error)) from error
+
+    def _expand_within_limit(self, expand: Callable[[str], Any], pattern: str) -> Any:
+        if names_in(str(pattern)) <= MAX_HOSTS:
+            names, port = expand(pattern)
+            if len(self.hosts) + sum(name not in self.hosts for name in names) <= MAX_HOSTS:
+                return names, port
+        raise AnsibleError(f'"{pattern}" {OVER_THE_LIMIT}')
 
     def selected_by(self, limit: str) -> list[str]:
         """Return the hosts that `--limit` would leave."""

@@ -1,5 +1,6 @@
 """What a declaration is read against: its host, that host's other variables, and the user's files."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -74,10 +75,14 @@ def project_folders(inventory_dir: Path | None, playbooks: Sequence[Path] = ()) 
 
 
 def find_in(folders: Sequence[Path], name: str) -> Path:
-    wanted = Path(name).expanduser()
+    # Such text may hold secrets, so it is not quoted.
+    if "\n" in name or (name.lstrip().startswith("{") and ":" in name):
+        remedy = "Give a file's path. Write a manifest as a mapping, not in quotes or after |."
+        raise InvalidInput("a file's content stands where its path belongs", remedy=remedy)
+    wanted = Path(os.path.expanduser(name))
     for folder in folders:
         for candidate in (folder / "files" / wanted, folder / wanted):
-            if candidate.exists():
+            if os.path.exists(candidate):
                 return candidate
     searched = "" if wanted.is_absolute() else f" It was sought in {', '.join(map(str, folders))}."
     raise InvalidInput("there is no such file on the controller", where=name, remedy=f"Check the path.{searched}")

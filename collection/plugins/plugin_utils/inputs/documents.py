@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,25 +12,58 @@ from typing import Any, ClassVar
 import yaml
 
 from ...module_utils.core.errors import InvalidInput
+from . import yaml_faults
+from .limits import TOO_DEEP, is_too_deep, require_modest_yaml
+from .yaml_faults import Fault
 
 MAX_BYTES = 32 * 2**20
-MAX_VALUES = 3_000_000
-MAX_DEPTH = 50
+# Python refuses to print a number that is much longer.
+_MOST_DIGITS = 3000
+_TEXT = "tag:yaml.org,2002:str"
+_ODD_INDENT = re.compile(f"-?[{yaml_faults.ODD_SPACES}]")
+# An escape of JSON. The group has one that stands for half of a character.
+_ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE)
 
 Place = Sequence[str | int]
 
 
 class _UniqueKeys(yaml.CSafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
+    """Also words PyYAML's faults anew, where they would quote a value."""
+
+    def __init__(self, stream: str) -> None:
+        super().__init__(stream)
+        # The mappings whose `<<` has been replaced, and which may since have a key twice.
+        self._merged: set[yaml.Node] = set()
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        if node in self._merged:
+            return
+        seen, is_plain = set(), True
+        for key, value in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"the key {key.value!r} is repeated", problem_mark=key.start_mark
-                    )
+                    is_stray = bool(node.flow_style) and value.value == ""
+                    raise Fault(*yaml_faults.repeated_key(key.value, is_stray=is_stray), key)
+                if not key.value.isascii() and not key.style and _ODD_INDENT.match(key.value):
+                    raise Fault(*yaml_faults.ODD_SPACE, key)
                 seen.add(key.value)
-        return super().construct_mapping(node, deep)
+                is_plain &= key.tag == _TEXT
+        if not is_plain:
+            self._merged.add(node)
+            super().flatten_mapping(node)
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if node.tag == _TEXT and isinstance(node, yaml.ScalarNode):
+            return node.value
+        if node.tag not in self.yaml_constructors:
+            raise Fault(*yaml_faults.unknown_tag(node.tag), node)
+        if node.tag == "tag:yaml.org,2002:int" and len(node.value) > _MOST_DIGITS:
+            raise Fault("a number has too many digits", "Put it in quotes.", node)
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError, TypeError):
+            kind = node.tag.rpartition(":")[2]
+            raise Fault(f"YAML takes a value for a `{kind}`, and it is not one", "Put it in quotes.", node) from None
 
 
 class PlainLoader(_UniqueKeys):
@@ -47,6 +80,49 @@ for _tag, _pattern in {
     "merge": r"<<",
 }.items():
     PlainLoader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+
+
+class _Written:
+    """A number that Python would write otherwise than its file does."""
+
+    text: str
+
+
+class _WrittenFloat(_Written, float): ...
+
+
+class _WrittenInt(_Written, int): ...
+
+
+def as_written(value: str | float) -> str:
+    """Return a scalar as its file has it: `0.10` and `1e-4`, not `0.1` and `0.0001`."""
+    if isinstance(value, _Written):
+        return value.text
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _remembering(text: str, number: float) -> float:
+    if repr(number) == text:
+        return number
+    written = _WrittenInt(number) if isinstance(number, int) else _WrittenFloat(number)
+    written.text = text
+    return written
+
+
+class ManifestLoader(PlainLoader):
+    """Loses no spelling, since a value may become a word of a command. So `True` stays text too."""
+
+
+def _construct_number(loader: ManifestLoader, node: yaml.ScalarNode) -> float:
+    is_whole = node.tag.endswith("int")
+    return _remembering(node.value, loader.construct_yaml_int(node) if is_whole else loader.construct_yaml_float(node))
+
+
+ManifestLoader.add_constructor("tag:yaml.org,2002:int", _construct_number)
+ManifestLoader.add_constructor("tag:yaml.org,2002:float", _construct_number)
+ManifestLoader.add_constructor(
+    "tag:yaml.org,2002:bool", lambda _, node: {"true": True, "false": False}.get(node.value, node.value)
+)
 
 
 class Encrypted(str):
@@ -85,9 +161,19 @@ class Document:
 
     def line(self, place: Place) -> int:
         """Return the line of a place, or of as much of it as exists."""
-        node = next(iter(_roots(self.text)[self.position :]), None)
-        line = node.start_mark.line if node else 0
-        for part in place:
+        path = self._nodes(place)
+        return path[-1][0].start_mark.line + 1 if path else 1
+
+    def spelling(self, place: Place) -> str | None:
+        """Return a scalar as the file has it."""
+        path = self._nodes(place)
+        return path[-1][1].value if len(path) > len(place) and isinstance(path[-1][1], yaml.ScalarNode) else None
+
+    def _nodes(self, place: Place) -> list[tuple[yaml.Node, yaml.Node]]:
+        """Return each key and value on the way to a place, as far as it exists."""
+        path = [(root, root) for root in _roots(self.text)[self.position :][:1]]
+        for part in place if path else ():
+            node = path[-1][1]
             if isinstance(node, yaml.MappingNode):
                 found = next(((key, value) for key, value in node.value if key.value == str(part)), None)
             elif isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
@@ -96,8 +182,8 @@ class Document:
                 found = None
             if found is None:
                 break
-            line, node = found[0].start_mark.line, found[1]
-        return line + 1
+            path.append(found)
+        return path
 
 
 @lru_cache(maxsize=32)
@@ -124,11 +210,18 @@ def read_text(path: Path) -> str:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
+        if content.startswith(b"PK\x03\x04"):
+            cause = "is a spreadsheet or another archive, which farfleet does not read"
+            raise InvalidInput(cause, where=str(path), remedy="Give a file of YAML or JSON.") from error
         raise InvalidInput("is not UTF-8 text", where=f"{path}:{line}", remedy="Save the file as UTF-8.") from error
 
 
 def read_document(path: Path, loader: type[_UniqueKeys] = PlainLoader) -> Document:
-    documents = [document for document in read_documents(path, loader) if document.data is not None]
+    return parse_document(read_text(path), path, loader)
+
+
+def parse_document(text: str, path: Path, loader: type[_UniqueKeys] = PlainLoader) -> Document:
+    documents = [document for document in parse_documents(text, path, loader) if document.data is not None]
     if len(documents) > 1:
         raise InvalidInput(
             "a second YAML document starts here", where=documents[1].locate(()), remedy="Keep one document in the file."
@@ -141,52 +234,71 @@ def read_documents(path: Path, loader: type[_UniqueKeys] = PlainLoader) -> list[
 
 
 def parse_documents(text: str, path: Path, loader: type[_UniqueKeys] = PlainLoader) -> list[Document]:
+    too_deep = InvalidInput(TOO_DEEP, where=str(path), remedy="Make the file simpler.")
+    is_json = path.suffix.lower() == ".json"
     try:
-        if path.suffix.lower() == ".json":
-            return [Document(json.loads(text, object_pairs_hook=_unique_pairs), str(path), text)]
-        _require_within_limits(text)
-        return [Document(data, str(path), text, position) for position, data in enumerate(yaml.load_all(text, loader))]
-    except json.JSONDecodeError as error:
-        raise InvalidInput(error.msg, where=f"{path}:{error.lineno}", remedy="Correct the JSON there.") from error
+        found = [_from_json(text, path, loader)] if is_json else _from_yaml(text, path, loader)
+    except RecursionError:
+        raise too_deep from None
+    if (is_json or "*" in text) and any(map(is_too_deep, found)):
+        raise too_deep
+    return [Document(data, str(path), text, position) for position, data in enumerate(found)]
+
+
+def _from_yaml(text: str, path: Path, loader: type[_UniqueKeys]) -> list[Any]:
+    try:
+        require_modest_yaml(text)
+        return list(yaml.load_all(text, loader))
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        cause = ", ".join(filter(None, [error.context, error.problem]))
-        raise InvalidInput(cause, where=f"{path}:{line}", remedy="Correct the YAML there.") from error
+        line, cause, remedy = yaml_faults.explain(error, text)
+        raise InvalidInput(cause, where=f"{path}:{line}", remedy=remedy) from error
     except yaml.reader.ReaderError as error:
-        raise InvalidInput(error.reason, where=str(path), remedy="Save the file as plain UTF-8 text.") from error
-    except (ValueError, RecursionError) as error:
-        raise InvalidInput(str(error), where=str(path), remedy="Correct the file.") from error
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise InvalidInput(error.reason, where=f"{path}:{line}", remedy="Save the file as plain UTF-8 text.") from error
 
 
-def _unique_pairs(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
-        # Identify the object by its name or first key only, since its other values may be secrets.
-        which = f"named {mapping['name']!r:.60}" if "name" in mapping else f"whose first key is {pairs[0][0]!r:.60}"
-        raise ValueError(f"the key {repeated!r} is repeated in the object {which}")
-    return mapping
+def _from_json(text: str, path: Path, loader: type[_UniqueKeys]) -> Any:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        mapping = dict(pairs)
+        if len(mapping) < len(pairs):
+            key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+            cause, remedy = yaml_faults.repeated_key(key)
+            raise InvalidInput(cause, where=f"{path}{_line_of_repeat(text)}", remedy=remedy)
+        return mapping
+
+    def to_float(word: str) -> float:
+        return _remembering(word, float(word))
+
+    if half := next((found for found in _ESCAPE.finditer(text) if found[1]), None):
+        line = text.count("\n", 0, half.start()) + 1
+        raise InvalidInput("a \\u escape stands for half of a character", where=f"{path}:{line}", remedy="Remove it.")
+    try:
+        return json.loads(text, object_pairs_hook=unique, parse_float=to_float if loader is ManifestLoader else float)
+    except json.JSONDecodeError as error:
+        cause = _json_cause(text[: error.pos].rstrip()[-1:] + text[error.pos : error.pos + 80]) or error.msg
+        raise InvalidInput(cause, where=f"{path}:{error.lineno}", remedy="Correct the JSON there.") from error
+    except ValueError as error:
+        raise InvalidInput("a number has too many digits", where=str(path), remedy="Correct it.") from error
 
 
-def _require_within_limits(text: str) -> None:
-    """Count values as if aliases were expanded, without expanding them."""
-    values = 0
-    anchored: dict[str | None, int] = {}
-    unclosed: list[tuple[str | None, int]] = []
-    for event in yaml.parse(text, yaml.CSafeLoader):
-        if isinstance(event, yaml.AliasEvent):
-            # An alias inside its own anchor expands without end.
-            circular = any(anchor == event.anchor for anchor, _ in unclosed)
-            values += MAX_VALUES + 1 if circular else anchored.get(event.anchor, 1)
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = unclosed.pop()
-            anchored[anchor] = values - before
-        else:
-            if isinstance(event, yaml.CollectionStartEvent):
-                unclosed.append((event.anchor, values))
-            values += 1
-        if values > MAX_VALUES or len(unclosed) > MAX_DEPTH:
-            raise yaml.MarkedYAMLError(
-                problem=f"with aliases expanded, this passes the limit of {MAX_VALUES:,} values or {MAX_DEPTH} levels",
-                problem_mark=event.start_mark,  # type: ignore[arg-type]
-            )
+def _json_cause(near: str) -> str | None:
+    """`near` is the last character that was understood, if any, and the text after it."""
+    causes = {
+        r"$": "the file is empty",
+        r".?,\s*[\]}]": "JSON does not allow a comma after the last item",
+        r".?(//|/\*|#)": "JSON does not allow comments",
+        r".?```": "this is a fence of Markdown, copied with the text",
+        f".?[{yaml_faults.ODD_SPACES}]": "JSON does not allow a no-break or other special space",
+    }
+    return next((cause for pattern, cause in causes.items() if re.match(pattern, near)), None)
+
+
+def _line_of_repeat(text: str) -> str:
+    """Python's reader of JSON gives no line, but most JSON is YAML too."""
+    try:
+        require_modest_yaml(text)
+        yaml.load(text, PlainLoader)
+    except yaml.YAMLError as error:
+        if isinstance(error, Fault) and error.problem_mark:
+            return f":{error.problem_mark.line + 1}"
+    return ""

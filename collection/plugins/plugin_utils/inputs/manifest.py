@@ -1,19 +1,31 @@
 """Task manifests, checked and parsed into values."""
 
-import math
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from itertools import starmap
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...module_utils.core.errors import FarfleetError, InvalidInput
+from ...module_utils.core.errors import InvalidInput
 from . import schemas
-from .documents import Document, Place, read_document
+from .documents import Document, ManifestLoader, Place, dotted, parse_document, read_text
+from .limits import MAX_CHARACTERS
+from .manifest_entries import Entry, checked_manifest
+from .other_files import not_a_manifest
+from .sweeps import Sweep, size_of
+from .tables import OTHER_MODELS, ROUGH, by_model
 
-ANY_MODEL = ""
 DEFAULT_CAPABILITIES = ("compute", "utility")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A short stand-in for a task, to profile it with."""
+
+    command: tuple[str, ...]
+    # The task takes this many times as long as its trial.
+    scale: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,15 @@ class Task:
     retries: int = 0
     user: str | None = None
     cpus: int = 0
+    # `seconds` where it is one figure, for no size in particular.
+    rough_seconds: float | None = None
+    # The keys of `seconds` whose tables are marked `rough`.
+    rough_models: tuple[str, ...] = ()
+    # For a task that a `matrix` made: the name as written, which all tasks of that sweep share.
+    sweep: str | None = None
+    trial: Trial | None = None
+    # Whether `seconds` were guessed, where the manifest gives no time for a size.
+    is_guess: bool = False
     # The task's file and line, for errors. Finding a line is slow, so it is done on demand.
     where: Callable[[], str] = field(default=str, repr=False, compare=False)
 
@@ -38,137 +59,221 @@ class Task:
     def is_timed(self) -> bool:
         return any(self.seconds.values())
 
+    @property
+    def has_fixed_times(self) -> bool:
+        """True if nothing is guessed or learnt for it."""
+        return self.is_timed and not self.rough_seconds and not self.rough_models
+
+
+@dataclass(frozen=True)
+class Service:
+    """Instances to keep standing: a number of `replicas`, or enough for a `rate`."""
+
+    name: str
+    replicas: int = 0
+    # In lower case. With neither a size nor a throughput, a replica is the smallest instance that has the memory.
+    size: str | None = None
+    memory_gb: float = 0.0
+    rate: float = 0.0
+    # Of one replica, keyed as a task's `seconds` are.
+    throughput: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    one_size: bool = False
+    # Whether the demand must still be met after the loss of any one node.
+    spare: bool = False
+    # These are for `farfleet export`, and never enter a plan.
+    command: tuple[str, ...] = ()
+    image: str | None = None
+    capabilities: tuple[str, ...] = DEFAULT_CAPABILITIES
+    dir: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    cpus: int = 0
+    where: Callable[[], str] = field(default=str, repr=False, compare=False)
+
+    @property
+    def demand(self) -> float:
+        """What the replicas must add up to. Without a rate, each counts as one."""
+        return self.rate or self.replicas
+
 
 @dataclass(frozen=True)
 class Manifest:
     tasks: tuple[Task, ...]
     name: str | None = None
+    services: tuple[Service, ...] = ()
 
 
-def model_identity(key: str) -> str:
-    """Normalise a model's name: `NVIDIA L40S` is `l40s`, and `H100 80GB` is `h100-80gb`."""
-    return "-".join(re.split(r"[\s_-]+", key.strip().lower())).removeprefix("nvidia-")
+class _Origin(NamedTuple):
+    """Where a task or service is written and, in a sweep, which of its tasks it is."""
+
+    document: Document
+    place: Place
+    sweep: Sweep | None = None
+    combination: tuple[str, ...] = ()
+
+    def locate(self, *inside: str) -> str:
+        return self.document.locate([*self.place, *inside]) + self.which
+
+    @property
+    def which(self) -> str:
+        return f" ({self.sweep.describe(self.combination)})" if self.sweep else ""
 
 
 def read_manifest(path: Path) -> Manifest:
-    return parse_manifest(read_document(path))
+    return manifest_in(read_text(path), path)
+
+
+def manifest_in(text: str, path: Path) -> Manifest:
+    """The path's suffix says whether the text is JSON."""
+    try:
+        document = parse_document(text, path, ManifestLoader)
+    except InvalidInput:
+        _refuse_other_file(text, None, path)
+        raise
+    _refuse_other_file(text, document.data, path)
+    return parse_manifest(document)
+
+
+def _refuse_other_file(text: str, data: Any, path: Path) -> None:
+    if other := not_a_manifest(text, data):
+        raise InvalidInput(other[0], where=str(path), remedy=other[1])
 
 
 def parse_manifest(document: Document) -> Manifest:
-    schemas.require_none(_schema_faults(document))
-    entries = document.data["tasks"]
-    schemas.require_none(_repeats(entries, document))
-    tasks = (_parse_task(entry, partial(document.locate, ("tasks", at))) for at, entry in enumerate(entries))
-    return Manifest(tuple(tasks), document.data.get("name"))
+    data = checked_manifest(document)
+    tasks = list(_expanded(data.get("tasks", ()), data.get("defaults", {}), document))
+    services = [(entry, _Origin(document, ("services", at))) for at, entry in enumerate(data.get("services", ()))]
+    schemas.require_none(_repeated_names([*tasks, *services]))
+    return Manifest(tuple(starmap(_task, tasks)), data.get("name"), tuple(starmap(_service, services)))
 
 
-def _parse_task(entry: Mapping[str, Any], where: Callable[[], str]) -> Task:
-    command = entry.get("command", ())
+def _expanded(written: Sequence[Entry], defaults: Entry, document: Document) -> Iterator[tuple[Entry, _Origin]]:
+    # This list is made whole first, so that nothing is expanded in a manifest that is over a limit.
+    for entry, origin in list(_within_limits(written, defaults, document)):
+        if origin.sweep is None:
+            yield entry, origin
+            continue
+        for combination in origin.sweep.combinations():
+            one = _Origin(document, origin.place, origin.sweep, combination)
+            try:
+                yield origin.sweep.filled(combination), one
+            except InvalidInput as error:
+                error.where = one.locate()
+                raise
+
+
+def _within_limits(written: Sequence[Entry], defaults: Entry, document: Document) -> Iterator[tuple[Entry, _Origin]]:
+    limit = schemas.load("workload")["properties"]["tasks"]["maxItems"]
+    count = characters = 0
+    shared, namesakes = size_of(defaults), Counter[str]()
+    for at, own in enumerate(written):
+        entry = _with_defaults(own, defaults)
+        sweep = Sweep(entry) if entry.get("matrix") else None
+        if sweep:
+            # Two sweeps that are named alike must not share their times.
+            namesakes[sweep.name] += 1
+            sweep.name += f" ({namesakes[sweep.name]})" if namesakes[sweep.name] > 1 else ""
+        count += sweep.count if sweep else 1
+        characters += sweep.characters if sweep else shared
+        if count > limit:
+            figure = f"{count:,}" if count < 10**15 else "countless"
+            cause = f"this brings the manifest to {figure} tasks, over the limit of {limit:,}"
+            remedy = "Give a `matrix` fewer values, or split the workload."
+        elif characters > MAX_CHARACTERS:
+            cause = f"with `matrix` and `defaults` expanded, this passes the limit of {MAX_CHARACTERS // 2**20} MiB"
+            remedy = "Move long commands into scripts, or split the workload."
+        else:
+            yield entry, _Origin(document, ("tasks", at), sweep)
+            continue
+        raise InvalidInput(cause, where=document.locate(("tasks", at)), remedy=remedy)
+
+
+def _with_defaults(own: Entry, defaults: Entry) -> Entry:
+    """A task's key replaces the default, but `env` is merged by name."""
+    entry = {**defaults, **own}
+    if "env" in own and "env" in defaults:
+        entry["env"] = {**defaults["env"], **own["env"]}
+    if "command" in entry.get("trial", ()):
+        entry["trial_command"] = entry["trial"]["command"]
+    return entry
+
+
+def _task(entry: Entry, origin: _Origin) -> Task:
+    (seconds, figure), command, trial = _times(entry.get("seconds", {})), entry.get("command", ()), entry.get("trial")
+    table = _table(seconds)
     return Task(
         name=entry["name"],
-        seconds={
-            model: {size.lower(): float(time) for size, time in times.items()}
-            for model, times in _by_model(entry).items()
-            if times
-        },
+        seconds=table,
+        rough_seconds=figure,
+        rough_models=tuple(sorted(model for model in table if by_model(seconds)[model].get(ROUGH))),
         memory_gb=float(entry.get("memory_gb", 0)),
-        command=("sh", "-c", command) if isinstance(command, str) else tuple(map(str, command)),
+        command=_arguments(command),
         image=entry.get("image"),
         capabilities=tuple(entry.get("capabilities", DEFAULT_CAPABILITIES)),
         dir=entry.get("dir"),
-        env={name: str(value) for name, value in entry.get("env", {}).items()},
+        env=entry.get("env", {}),
         timeout=entry.get("timeout"),
         retries=entry.get("retries", 0),
         user=entry.get("user"),
         cpus=entry.get("cpus", 0),
-        where=where,
+        sweep=origin.sweep.name if origin.sweep else None,
+        trial=Trial(_arguments(entry.get("trial_command", command)), float(trial.get("scale", 1))) if trial else None,
+        where=origin.locate,
     )
 
 
-def _by_model(entry: Mapping[str, Any]) -> Mapping[str, Mapping[str, float]]:
-    seconds = entry.get("seconds", {})
-    return seconds if isinstance(next(iter(seconds.values()), {}), dict) else {ANY_MODEL: seconds}
-
-
-def _schema_faults(document: Document) -> Iterator[FarfleetError]:
-    """jsonschema words faults well but is slow, so it sees only the tasks that a compiled validator does not pass."""
-    data = document.data
-    entries = data.get("tasks") if isinstance(data, dict) else None
-    if not isinstance(entries, list):
-        yield from schemas.faults("workload", _masked(data), document.locate)
-        return
-    limit = schemas.load("workload")["properties"]["tasks"]["maxItems"]
-    if len(entries) > limit:
-        cause = f"{len(entries):,} tasks are over the limit of {limit:,}"
-        raise InvalidInput(cause, where=document.name, remedy="Split the workload.")
-    yield from schemas.faults("workload", _masked({**data, "tasks": []}), document.locate)
-    for at, entry in enumerate(entries):
-        if not _surely_valid(entry):
-            alone = {"version": 1, "tasks": [_masked(entry)]}
-            yield from schemas.faults("workload", alone, partial(_locate_in_task, document, at))
-
-
-def _locate_in_task(document: Document, at: int, place: Place) -> str:
-    return document.locate(["tasks", at, *place[2:]])
-
-
-@cache
-def _compiled_task_schema() -> Callable[[Any], Any]:
-    import fastjsonschema
-
-    definitions = schemas.load("workload")["$defs"]
-    compiled: Callable[[Any], Any] = fastjsonschema.compile(
-        {**definitions["task"], "$defs": definitions}, use_default=False, detailed_exceptions=False
+def _service(entry: Entry, origin: _Origin) -> Service:
+    return Service(
+        name=entry["name"],
+        replicas=entry.get("replicas", 0),
+        size=entry["size"].lower() if "size" in entry else None,
+        memory_gb=float(entry.get("memory_gb", 0)),
+        rate=float(entry.get("rate", 0)),
+        throughput=_table(entry.get("throughput", {})),
+        one_size=entry.get("one_size", False),
+        spare=entry.get("spare", False),
+        command=_arguments(entry.get("command", ())),
+        image=entry.get("image"),
+        capabilities=tuple(entry.get("capabilities", DEFAULT_CAPABILITIES)),
+        dir=entry.get("dir"),
+        env=entry.get("env", {}),
+        cpus=entry.get("cpus", 0),
+        where=origin.locate,
     )
-    return compiled
 
 
-def _surely_valid(entry: Any) -> bool:
-    import fastjsonschema
-
-    try:
-        _compiled_task_schema()(entry)
-    except (fastjsonschema.JsonSchemaValueException, TypeError):
-        return False
-    # The compiled validator takes NaN for a number, and 2.0 for a whole one.
-    numbers = [time for times in _by_model(entry).values() for time in times.values()]
-    words = [entry.get("retries"), entry.get("cpus"), *entry.get("command", ()), *entry.get("env", {}).values()]
-    total = sum(numbers, entry.get("memory_gb", 0) + entry.get("timeout", 0))
-    return not math.isnan(total) and not any(isinstance(word, float) for word in words)
+def _times(seconds: Any) -> tuple[Mapping[str, Any], float | None]:
+    """Return the table, and the one figure that stands in its place or is given for other models."""
+    if not isinstance(seconds, dict):
+        return {}, float(seconds)
+    if isinstance(seconds.get(OTHER_MODELS, {}), dict):
+        return seconds, None
+    return {model: times for model, times in seconds.items() if model != OTHER_MODELS}, float(seconds[OTHER_MODELS])
 
 
-def _masked(data: Any, secret: bool = False) -> Any:
-    """Blank what is under `env`, so that no message can quote it, and keep it as valid or invalid as it was."""
-    if isinstance(data, dict):
-        return {_masked_key(key) if secret else key: _masked(data[key], secret or key == "env") for key in data}
-    if isinstance(data, list):
-        return [_masked(value, secret) for value in data]
-    if secret and isinstance(data, str):
-        return re.sub("[^\0]+", "***", data)
-    return 0 if secret and isinstance(data, int) and not isinstance(data, bool) else data
+def _table(figures: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+    return {
+        model: {size.lower(): float(figure) for size, figure in by_size.items() if size != ROUGH}
+        for model, by_size in by_model(figures).items()
+        if by_size.keys() - {ROUGH}
+    }
 
 
-def _masked_key(key: Any) -> Any:
-    """A key may be `NAME=value` by mistake."""
-    return re.sub("=.*", "=***", key, flags=re.DOTALL) if isinstance(key, str) else key
+def _arguments(command: str | Sequence[str]) -> tuple[str, ...]:
+    return ("sh", "-c", command) if isinstance(command, str) else tuple(command)
 
 
-def _repeats(entries: list[dict[str, Any]], document: Document) -> Iterator[FarfleetError]:
-    first_named: dict[str, int] = {}
-    identity = cache(model_identity)
-    for at, entry in enumerate(entries):
-        first = first_named.setdefault(entry["name"], at)
-        if first != at:
-            yield InvalidInput(
-                f"{entry['name']!r} is also the name of tasks[{first}]",
-                where=document.locate(["tasks", at, "name"]),
-                remedy="Give each task a name of its own.",
-            )
-        by_model = _by_model(entry)
-        for keys in (by_model, *by_model.values()):
-            if len(set(map(identity, keys))) < len(keys):
-                yield InvalidInput(
-                    f"two of the keys {', '.join(keys)} are spellings of one name",
-                    where=document.locate(["tasks", at, "seconds"]),
-                    remedy="Keep one of them.",
-                )
+def _repeated_names(work: Sequence[tuple[Entry, _Origin]]) -> Iterator[InvalidInput]:
+    """Yield one fault at most for each written task, however many its `matrix` makes."""
+    first_named: dict[str, _Origin] = {}
+    blamed = set()
+    for entry, origin in work:
+        first = first_named.setdefault(entry["name"], origin)
+        if first is origin or origin.place in blamed:
+            continue
+        blamed.add(origin.place)
+        remedy = "Give each task and service a name of its own."
+        if origin.sweep and origin.sweep is first.sweep:
+            missing = " and ".join(f"{{{key}}}" for key in origin.sweep.unnamed_keys)
+            remedy = f"Put {missing} in the name." if missing else "List each value once, and part the keys by a dash."
+        cause = f"{entry['name']!r} is also the name of {dotted(first.place)}{first.which}"
+        yield InvalidInput(cause, where=origin.locate("name"), remedy=remedy)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from functools import cache, reduce
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ...module_utils.core.errors import FarfleetError, InvalidInput, InvalidInputs
 from .documents import Document, Place
+from .yaml_faults import stray_key
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -58,6 +60,7 @@ def defaults(name: str) -> dict[str, Any]:
 
 @cache
 def validator(name: str) -> Validator:
+    """`name` is a schema's, or that of a part of one, as in `workload#/$defs/task`."""
     # Imported here, because Galaxy reads the modules' options from this file without the collection's requirements.
     from jsonschema import Draft202012Validator, validators
     from referencing import Registry, Resource
@@ -76,7 +79,9 @@ def validator(name: str) -> Validator:
     types = {"integer": lambda checker, value: _is_integer(value), "number": is_number}
     checker = Draft202012Validator.TYPE_CHECKER.redefine_many(types)
     strict = validators.extend(Draft202012Validator, type_checker=checker)  # type: ignore[no-untyped-call]
-    made: Validator = strict(contents(name), registry=Registry(retrieve=retrieve))  # type: ignore[call-arg]
+    file, _, part = name.partition("#")
+    root = {"$ref": f"{file}.json#{part}"} if part else contents(name)
+    made: Validator = strict(root, registry=Registry(retrieve=retrieve))  # type: ignore[call-arg]
     return made
 
 
@@ -106,6 +111,19 @@ def suggest(word: object, choices: Iterable[object]) -> str:
     return f"Did you mean {by_lower_case[close[0]]}?" if close else f"Use one of: {', '.join(by_lower_case.values())}."
 
 
+def shown(value: Any) -> str:
+    """Quote a value for an error. A mapping in the wrong place may hold secrets, as may its text, or a URL."""
+    if _may_hold_secrets(value):
+        return "the value"
+    return re.sub(r"://[^/\s]*@", "://***@", repr(value)[:2000])[:80]
+
+
+def _may_hold_secrets(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_may_hold_secrets, value))
+    return isinstance(value, dict) or (isinstance(value, str) and bool(re.search(r"\benv\W{0,2}[:=]", value)))
+
+
 def _explain(error: ValidationError) -> Iterator[tuple[Place, str, str]]:
     """Yield places, each with a cause and a remedy."""
     from jsonschema.exceptions import best_match
@@ -116,29 +134,36 @@ def _explain(error: ValidationError) -> Iterator[tuple[Place, str, str]]:
     likely = [inner for inner in error.context or () if inner.validator != "type" or inner.relative_path]
     if likely and not advice:
         yield from _explain(best_match(likely))
-    elif error.validator == "additionalProperties" and "patternProperties" not in schema:
-        known = schema.get("properties", {})
-        for key in cast("dict[Any, Any]", error.instance):
-            if key not in known:
-                yield [*place, str(key)], "this key is not known", suggest(key, known)
+    elif error.validator == "additionalProperties" and "properties" in schema:
+        known, patterns = schema["properties"], schema.get("patternProperties", ())
+        for key, value in cast("dict[Any, Any]", error.instance).items():
+            if key in known or any(re.search(pattern, str(key)) for pattern in patterns):
+                continue
+            if value is None and (stray := stray_key(key)):
+                yield place, *stray
+            else:
+                remedy = schema.get("x-mistaken", {}).get(str(key).lower()) or suggest(key, known)
+                # `NAME=value` may be written for a key by mistake.
+                yield [*place, re.sub("(?s)=.*", "=***", str(key))], "this key is not known", remedy
     else:
         cause, remedy = _wording(error, schema)
         yield place, cause, advice or remedy
 
 
 def _wording(error: ValidationError, schema: Mapping[str, Any]) -> tuple[str, str]:
-    value, shown = error.instance, f"{error.instance!r:.80}"
+    value = error.instance
+    quoted = shown(value)
     if error.validator == "enum":
-        return f"{shown} is not allowed", suggest("" if value is None else value, schema["enum"])
+        return f"{quoted} is not allowed", suggest("" if value is None else value, schema["enum"])
     if error.validator == "type":
         wanted = [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
         remedy = "Put it in quotes." if "string" in wanted and isinstance(value, bool | int | float) else "Correct it."
         # A value that is marked writeOnly may be a secret.
-        subject = "the value" if schema.get("writeOnly") else shown
+        subject = "the value" if schema.get("writeOnly") else quoted
         return f"{subject} is not {' or '.join(TYPE_NAMES[name] for name in wanted)}", remedy
     if error.validator == "required":
         return error.message.replace("is a required property", "is missing"), "Add it."
     if error.validator in ("anyOf", "oneOf", "not", "pattern"):
-        subject = "this" if isinstance(value, dict | list) else shown
+        subject = "this" if isinstance(value, dict | list) else quoted
         return f"{subject} is not in an allowed form", schema.get("description", "Correct it.")
-    return error.message.replace(repr(value), shown), "Correct it."
+    return error.message.replace(repr(value), quoted), "Correct it."

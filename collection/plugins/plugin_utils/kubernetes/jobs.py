@@ -17,11 +17,15 @@ def job_path(namespace: str, name: str) -> str:
     return f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}"
 
 
+def has_ended(job: Object) -> bool:
+    conditions = job.get("status", {}).get("conditions", ())
+    return any(each["type"] in ENDING and each["status"] == "True" for each in conditions)
+
+
 def losses(job: Object, pods: Sequence[Object]) -> Iterator[tuple[Object, str]]:
     """Yield the Job's pods that would not run again if all of `pods` were evicted, each with the reason."""
     spec, status = job["spec"], job.get("status", {})
-    has_ended = any(each["type"] in ENDING and each["status"] == "True" for each in status.get("conditions", ()))
-    if has_ended or is_terminating(job) or spec.get("suspend"):
+    if has_ended(job) or is_terminating(job) or spec.get("suspend"):
         return
     counted = [pod for pod in pods if "Count" in _actions(job, pod)]
     is_at_limit = _failures(job) + len(counted) > spec["backoffLimit"]

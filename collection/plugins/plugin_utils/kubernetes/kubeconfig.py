@@ -17,6 +17,7 @@ import yaml
 
 from ...module_utils.core.errors import FarfleetError
 from ..inputs.context import Context
+from ..inputs.limits import require_modest_yaml
 from .errors import NoCredentials
 
 DEFAULT_KUBECONFIG = "~/.kube/config"
@@ -142,12 +143,14 @@ def _first(documents: Sequence[Section], kind: str, name: str) -> Section | None
 def _read(file: Path) -> Section | None:
     unread = Section(file, "", {})
     try:
-        values = next(yaml.safe_load_all(file.read_bytes()), None)
+        content = file.read_bytes()
+        require_modest_yaml(content)
+        values = next(yaml.safe_load_all(content), None)
     except FileNotFoundError:
         return None
     except OSError as error:
         raise unread.fault(f"the kubeconfig cannot be read ({error.strerror})", REMEDY) from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         raise unread.fault("the kubeconfig is not valid YAML" + (f" at line {mark.line + 1}" if mark else "")) from None
     if not isinstance(values, dict | None):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from . import jobs
 from .client import Api, Object
 from .errors import Forbidden
-from .pods import controller_of, daemon_set_of, daemon_set_path, is_static, pod_name
+from .pods import UNFINISHED, controller_of, daemon_set_of, daemon_set_path, devices_of, is_static, pod_name
 
 
 def stays(api: Api, pod: Object) -> bool:
@@ -17,6 +17,22 @@ def stays(api: Api, pod: Object) -> bool:
         return owner["apiVersion"] != "apps/v1" or api.get(daemon_set_path(daemon_set)) is not None
     except Forbidden:
         return True
+
+
+def nodes_with_work(api: Api) -> dict[str, bool]:
+    """Name the Nodes that have a pod which a drain would evict or wait for, each with whether one holds a device."""
+    busy: dict[str, bool] = {}
+    # A DaemonSet has a pod on every node, and is asked about only once.
+    staying: set[str] = set()
+    for pod in api.items("/api/v1/pods", fieldSelector=f"spec.nodeName!=,{UNFINISHED}"):
+        node, daemon_set = pod["spec"]["nodeName"], daemon_set_of(pod)
+        if busy.get(node) or daemon_set in staying:
+            continue
+        if not stays(api, pod):
+            busy[node] = bool(devices_of(pod))
+        elif daemon_set:
+            staying.add(daemon_set)
+    return busy
 
 
 def lost_work(api: Api, pods: Sequence[Object]) -> Iterator[str]:

@@ -66,7 +66,8 @@ def _gpu_plan(problem: Problem, at: int, timetable: Timetable, operations: Seque
     ).items():
         slot, clock, runs = card.slots[number], ready_at, []
         ready_at = start = round(ready_at, 6)
-        for task in tasks_on[number]:
+        # Longest first, so that the tasks that are left when estimates prove wrong are short and easy to move.
+        for task in sorted(tasks_on[number], key=lambda task: -problem.times.item(task, slot.column)):
             clock += problem.times.item(task, slot.column)
             runs.append(Run(problem.tasks[task].name, start, start := round(clock, 6)))
         instances.append(

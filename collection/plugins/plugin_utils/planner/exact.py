@@ -12,6 +12,7 @@ import numpy as np
 from .cards import Card
 from .layouts import find_units
 from .problem import Bounded, Problem, Timetable, makespan
+from .solving import solve_sat
 from .timeline import replay
 
 _MOST_CHOICES = 250
@@ -159,11 +160,7 @@ class _Model:
         from ortools.sat.python import cp_model
 
         self._add_paths()
-        solver = cp_model.CpSolver()
-        solver.parameters.num_workers = 1
-        solver.parameters.max_deterministic_time = work
-        solver.parameters.catch_sigint_signal = False
-        status = solver.solve(self.model)
+        status, solver = solve_sat(self.model, work)
         schedule, ticks = self.known.schedule, 0.0
         if status == cp_model.INFEASIBLE:
             ticks = self.limit

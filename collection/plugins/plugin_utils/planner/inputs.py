@@ -1,9 +1,10 @@
 """What the planner is told about the GPUs, and how it should plan."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from ...module_utils.core.errors import InvalidInput
 from ...module_utils.hardware.gpu.model import GpuModel, Placement, Profile
 
 MAX_GPUS = 4096
@@ -39,6 +40,8 @@ class StandingInstance:
     busy_until: float = 0.0
     # False where no task may be given to it, as when it is split into compute instances.
     reusable: bool = True
+    # The service whose replica it was in the previous plan.
+    service: str | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,10 @@ class PoolGpu:
     single_profile: str | None = None
     # Use the standing instances and no others.
     fixed: bool = False
+    # Only services are planned from these. The last two are as for an instance, and describe a card with MIG off.
+    mig_enabled: bool = True
+    reusable: bool = True
+    service: str | None = None
 
     @property
     def is_whole(self) -> bool:
@@ -71,6 +78,17 @@ class PoolGpu:
         return self.delays.get(profile.name, usual)
 
 
+class NodeState(NamedTuple):
+    """Under a scheduler, destroying any instance or switching a GPU's mode drains the whole node."""
+
+    has_scheduler: bool = False
+    # On any of its GPUs, with a process or without.
+    has_work: bool = False
+    may_drain: bool = False
+    # Its work holds no device, so draining it costs less than draining any other.
+    has_only_cpu_work: bool = False
+
+
 @dataclass(frozen=True)
 class PlanOptions:
     static: bool = False
@@ -80,3 +98,12 @@ class PlanOptions:
     effort: float = 1.0
     # Called with a stage's name and the fraction of that stage that is done.
     progress: Callable[[str, float], None] = lambda stage, done: None
+    # For services: put the fewest GPUs ahead of the least change.
+    fewest_gpus: bool = False
+
+
+def require_within_limits(gpus: Sequence[PoolGpu], options: PlanOptions) -> None:
+    if len(gpus) > MAX_GPUS:
+        raise InvalidInput(f"{len(gpus):,} GPUs are over the limit of {MAX_GPUS:,}", remedy="Split the pool.")
+    if not 0 <= options.effort <= MAX_EFFORT:
+        raise InvalidInput(f"an effort of {options.effort} is not allowed", remedy=f"Use 0 to {MAX_EFFORT}.")

@@ -11,6 +11,10 @@ from ...module_utils.core.errors import InvalidInput
 from ..inputs.schemas import suggest
 from .cards import Card, Floats, Menu, full_layouts
 from .problem import Problem
+from .solving import solve_mip
+
+# Of SCIP's search, which usually stalls long before.
+_MOST_NODES = 5000
 
 # The menus of a unit's GPUs.
 Choice = tuple[Menu, ...]
@@ -142,9 +146,6 @@ def _count_offers(
     from ortools.linear_solver import pywraplp
 
     solver = pywraplp.Solver.CreateSolver("SCIP")
-    solver.SetSolverSpecificParametersAsString(
-        "limits/stallnodes = 50\nlimits/gap = 0.002\nseparating/maxroundsroot = 0"
-    )
     columns = [solver.Constraint(0, math.inf) for _ in range(problem.times.shape[1])]
     needs = [set(np.flatnonzero(row).tolist()) for row in np.unique(np.isfinite(problem.times), axis=0)]
     covers = [(need, solver.Constraint(1, math.inf)) for need in needs if not any(other < need for other in needs)]
@@ -163,7 +164,8 @@ def _count_offers(
         solver.Objective().SetCoefficient(served, -1)
         for column in np.flatnonzero(demand).tolist():
             columns[column].SetCoefficient(served, -demand[column] / horizon)
-    if solver.Solve() not in (solver.OPTIMAL, solver.FEASIBLE):
+    settings = ["limits/stallnodes = 50", "limits/gap = 0.002", "separating/maxroundsroot = 0"]
+    if solve_mip(solver, _MOST_NODES, settings) not in (solver.OPTIMAL, solver.FEASIBLE):
         return None
     return {key: round(count.solution_value()) for key, count in counts.items()}
 

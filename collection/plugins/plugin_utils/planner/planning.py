@@ -13,7 +13,9 @@ from .assembly import assemble
 from .cards import build_card
 from .exact import tighten
 from .far import deal, plan_far
-from .inputs import MAX_EFFORT, MAX_GPUS, PlanOptions, PoolGpu
+from .guesses import with_guesses
+from .hedging import hedge
+from .inputs import PlanOptions, PoolGpu, require_within_limits
 from .layouts import find_units, uniform_nodes
 from .packing import pack
 from .problem import Bounded, Problem, Schedule, Timetable, build_problem, makespan
@@ -24,13 +26,17 @@ from .static import plan_static
 
 # For each solve at an effort of 1, in CP-SAT's deterministic units, which are roughly seconds.
 _SOLVER_WORK = 0.2
+# A long search gains nothing that survives a guess's error, so a plan made only of guesses is spared this part of it.
+_SPARED_BY_GUESSES = 0.95
 
 
 def make_plan(tasks: Sequence[Task], gpus: Sequence[PoolGpu], options: PlanOptions) -> Plan:
     """Raises InvalidInput where some task fits nowhere, or a static plan is wanted and none exists."""
-    _require_within_limits(gpus, options)
+    require_within_limits(gpus, options)
     # Reordering a manifest must not change its plan.
-    tasks = sorted(tasks, key=lambda task: task.name)
+    tasks = sorted(with_guesses(tasks, gpus), key=lambda task: task.name)
+    if guessed := sum(task.is_guess for task in tasks):
+        options = replace(options, effort=options.effort * (1 - _SPARED_BY_GUESSES * guessed / len(tasks)))
     problem = build_problem(tasks, gpus)
     require_none(explain_misfit(tasks[task], gpus) for task in problem.unplaceable(problem.trees))
     if not options.static and (nodes := uniform_nodes(problem)):
@@ -61,6 +67,10 @@ def make_plan(tasks: Sequence[Task], gpus: Sequence[PoolGpu], options: PlanOptio
         raise _no_static_plan(problem)
     searched = improve(problem, searched, relaxed, _budget(problem, options, "refining", 0.2))
     timed = tighten(problem, Bounded(searched, relaxed.bound), _SOLVER_WORK * options.effort, static=False)
+    # A runner does not follow a plan that rests on guesses.
+    if not guessed and not options.static:
+        hedged = hedge(problem, timed.schedule, relaxed, _budget(problem, options, "hedging", 0.5))
+        timed = Bounded(hedged, timed.bound)
     makespans = Makespans(
         timed=makespan(timed.schedule),
         far=makespan(far),
@@ -70,13 +80,6 @@ def make_plan(tasks: Sequence[Task], gpus: Sequence[PoolGpu], options: PlanOptio
     if static and options.static:
         return _plan(problem, static.schedule, max(static.bound, timed.bound), makespans, options)
     return _plan(problem, timed.schedule, timed.bound, makespans, options)
-
-
-def _require_within_limits(gpus: Sequence[PoolGpu], options: PlanOptions) -> None:
-    if len(gpus) > MAX_GPUS:
-        raise InvalidInput(f"{len(gpus):,} GPUs are over the limit of {MAX_GPUS:,}", remedy="Split the pool.")
-    if not 0 <= options.effort <= MAX_EFFORT:
-        raise InvalidInput(f"an effort of {options.effort} is not allowed", remedy=f"Use 0 to {MAX_EFFORT}.")
 
 
 def _budget(problem: Problem, options: PlanOptions, stage: str, part: float = 1.0) -> Budget:
@@ -130,10 +133,12 @@ def _plan(problem: Problem, schedule: Schedule, bound: float, makespans: Makespa
         bound = area_bound(
             problem.times, [build_card(gpu, columns, respect_counts=False).tree for gpu, columns in pairs]
         )
+    guessed = any(task.is_guess for task in problem.tasks)
     return Plan(
         static=options.static,
         algorithm="best" if options.static else options.algorithm,
-        lower_bound=round(bound, 6),
+        lower_bound=0.0 if guessed else round(bound, 6),
         makespans=Makespans(*(None if each is None else round(each, 6) for each in makespans)),
         gpus=assemble(problem, schedule, static=options.static),
+        guessed=guessed,
     )

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...module_utils.concerns.reconcile.plans.plan import RESOLUTION
-from ..inputs.manifest import ANY_MODEL, Task
+from ..inputs.manifest import Task
+from ..inputs.tables import ANY_MODEL
 from .cards import Card, Floats, Menu, build_card
 from .inputs import PoolGpu
 from .sizes import resolve_sizes, times_on

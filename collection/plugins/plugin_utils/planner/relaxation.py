@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from .cards import Floats, Ints, Menu, full_layouts
+from .solving import solve_lp
 
 # The layouts that a GPU could have, each as its slots' columns.
 Layouts = tuple[tuple[int, ...], ...]
@@ -156,7 +157,6 @@ def _mix_assignments(
     from ortools.linear_solver import pywraplp
 
     solver = pywraplp.Solver.CreateSolver("GLOP")
-    solver.SetSolverSpecificParametersAsString("use_preprocessing: false")
     seconds = np.maximum(supply.seconds(horizon), 0)
     scale = max(float(seconds.sum()), horizon)
     multiple = solver.NumVar(0, math.inf, "")
@@ -189,7 +189,7 @@ def _mix_assignments(
         for column in np.flatnonzero(demand).tolist():
             columns[column].SetCoefficient(weights[-1], -demand[column] / scale)
         # Any prices give a valid bound, so numerical trouble costs only tightness.
-        if solver.Solve() != solver.OPTIMAL:
+        if not solve_lp(solver):
             break
         needed = multiple.solution_value()
         mix = [(weight.solution_value(), used) for weight, used in zip(weights, prices_used, strict=True)]

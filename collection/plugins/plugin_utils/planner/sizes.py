@@ -1,14 +1,15 @@
 """Which profiles of a model a task can use, and how long it takes on each."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from ...module_utils.core.errors import InvalidInput
 from ...module_utils.hardware.gpu.catalogue import model_named
 from ...module_utils.hardware.gpu.model import WHOLE, GpuModel, Profile
-from ..inputs.manifest import ANY_MODEL, Task, model_identity
-from ..inputs.schemas import suggest
+from ..inputs.hardware import suggest_model
+from ..inputs.manifest import Task
+from ..inputs.tables import ANY_MODEL, OTHER_MODELS, model_identity
 from .inputs import PoolGpu
 
 _GB_PER_MIB = 2**20 / 1e9
@@ -27,12 +28,29 @@ def card_memory_gb(model: GpuModel) -> float:
     return max(map(profile_memory_gb, model.profiles), default=model.memory_mib * _GB_PER_MIB)
 
 
-def times_on(task: Task, model: GpuModel) -> Mapping[str, float]:
-    """Return the task's times for this model, by size as written. The model's key comes before its other names."""
-    for key, times in task.seconds.items():
+def key_for(keys: Collection[str], model: GpuModel) -> str | None:
+    """Return the key of a table that stands for this model. The model's own key comes before its other names."""
+    for key in keys:
         if key == ANY_MODEL or _identity(key) == _identity(model.key):
-            return times
-    return next((times for key, times in task.seconds.items() if (named := _named(key)) and named.key == model.key), {})
+            return key
+    other = OTHER_MODELS if OTHER_MODELS in keys else None
+    return next((key for key in keys if (named := _named(key)) and named.key == model.key), other)
+
+
+def times_on(task: Task, model: GpuModel) -> Mapping[str, float]:
+    """Return the task's times for this model, by size as written."""
+    key = key_for(task.seconds, model)
+    return {} if key is None else task.seconds[key]
+
+
+def is_fixed_on(task: Task, model: GpuModel) -> bool:
+    """True if the task has a table for this model, and that is not rough."""
+    return bool(times_on(task, model)) and key_for(task.seconds, model) not in task.rough_models
+
+
+def size_name(profile: str) -> str:
+    """Return `3g` for 3g.40gb. A profile with a suffix, such as 1g.10gb+me, has no shorter name."""
+    return re.sub(r"\.\d+gb$", "", profile.lower())
 
 
 def resolve_sizes(sizes: Iterable[str], memory_gb: float, model: GpuModel, whole: bool = False) -> dict[str, str]:
@@ -86,9 +104,6 @@ def _fits(task: Task, gpu: PoolGpu) -> bool:
 
 
 def explain_misfit(task: Task, gpus: Sequence[PoolGpu]) -> InvalidInput:
-    if not task.is_timed:
-        remedy = "Add `seconds`, or measure them with `farfleet profile`."
-        return InvalidInput(f"task {task.name!r} has no times", remedy=remedy, where=task.where())
     cause, remedy = _first_obstacle(task, gpus)
     return InvalidInput(f"task {task.name!r} fits nowhere: {cause}", remedy=remedy, where=task.where())
 
@@ -105,6 +120,8 @@ def _first_obstacle(task: Task, gpus: Sequence[PoolGpu]) -> tuple[str, str]:
     roomy = [gpu for gpu in timed if _profiles_for(task, gpu, task.memory_gb)]
     if not roomy:
         largest = max(card_memory_gb(gpu.model) for gpu in timed)
+        if task.is_guess:
+            return f"no GPU holds {task.memory_gb:g} GB, as the largest has {largest:.4g} GB", "Lower `memory_gb`."
         remedy = f"Give a time for a larger size (the largest has {largest:.4g} GB), or lower `memory_gb`."
         return f"no size that it has a time for holds {task.memory_gb:g} GB", remedy
     if not any(_fits(task, gpu) for gpu in roomy):
@@ -117,7 +134,7 @@ def _first_obstacle(task: Task, gpus: Sequence[PoolGpu]) -> tuple[str, str]:
 def _wrong_models(task: Task, gpus: Sequence[PoolGpu]) -> tuple[str, str]:
     present = list(dict.fromkeys(gpu.model.key for gpu in gpus))
     misspelt = [key for key in task.seconds if not _named(key) and _identity(key) not in map(_identity, present)]
-    remedy = suggest(misspelt[0], present) if misspelt else "Add times for one of those."
+    remedy = suggest_model(misspelt[0], present) if misspelt else "Add times for one of those."
     return f"it has times for {', '.join(task.seconds)}, and the GPUs are {', '.join(present)}", remedy
 
 

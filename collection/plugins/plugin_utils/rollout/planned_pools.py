@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from ...module_utils.concerns.reconcile.member_answer import ReservationRequest
 from ...module_utils.concerns.reconcile.plans.share import PoolPlan, Share
 from ...module_utils.core.errors import Failure
 from ...module_utils.core.json_value import JsonValue
 from ...module_utils.core.steps import Step
+from ..concerns.reconcile.known_times import Measured
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,13 @@ class PoolNews(JsonValue):
 
 
 @dataclass(frozen=True)
+class PoolTimes(JsonValue):
+    # None for a workload that is written into the inventory.
+    manifest: str | None
+    tasks: Mapping[str, Measured]
+
+
+@dataclass(frozen=True)
 class PlannedPools(JsonValue):
     # By host, where there is any.
     news: Mapping[str, PoolNews] = field(default_factory=dict)
@@ -31,6 +40,10 @@ class PlannedPools(JsonValue):
     plans: Mapping[str, PoolPlan | None] = field(default_factory=dict)
     # What waits for each host that is sick or under repair.
     notes: tuple[str, ...] = ()
+    # By pool, for `farfleet times -i`.
+    times: Mapping[str, PoolTimes] = field(default_factory=dict)
+    # By host, for the pools that have new tasks.
+    reservations: Mapping[str, ReservationRequest] = field(default_factory=dict)
 
     def plus(self, other: PlannedPools) -> PlannedPools:
         return PlannedPools(
@@ -38,4 +51,6 @@ class PlannedPools(JsonValue):
             {**self.files, **other.files},
             {**self.plans, **other.plans},
             (*self.notes, *other.notes),
+            {**self.times, **other.times},
+            {**self.reservations, **other.reservations},
         )

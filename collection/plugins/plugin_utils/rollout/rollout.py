@@ -28,7 +28,7 @@ class Order(JsonValue):
     waves: Sequence[Sequence[str]] = ()
     # The hosts that have a batch of tasks to start or to wait for.
     batches: Sequence[str] = ()
-    # One host, if there are plan files to write.
+    # The hosts to reserve for new tasks. Without any, one host if there are plan files to write.
     storing: Sequence[str] = ()
     # Known only at the end. See Report.failing.
     failing: Sequence[str] = ()

@@ -38,6 +38,8 @@ class RunPurpose(StrEnum):
     AUDIT = "audit"
     # Only the pools' plans are wanted.
     PLAN = "plan"
+    # Only the times that the pools' nodes have measured are wanted.
+    TIMES = "times"
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class BatchWork:
     wait: bool
     profile: bool
     allow: Sequence[str]
+    # The wait fails if one of these leaves the batch before it has ended.
+    tasks: Sequence[str]
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,21 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def spoken(seconds: float) -> str:
+    """Return `0.25 s`, `42 s`, `12 min 5 s` or `13 h 20 min`. A manifest accepts each of these."""
+    if round(seconds) < 60:
+        return f"{seconds:.3g} s"
+    large, small, (many, rest) = "min", "s", divmod(round(seconds), 60)
+    if many >= 60:
+        large, small, (many, rest) = "h", "min", divmod(round(seconds / 60), 60)
+    return f"{many} {large} {rest} {small}" if rest else f"{many} {large}"
+
+
+def compact(seconds: float) -> str:
+    """Return `42s` or `13h20m`, as people write times in a manifest."""
+    return spoken(seconds).replace("min", "m").replace(" ", "")
+
+
 def some(names: Sequence[str], most: int, separator: str = ", ") -> str:
     return separator.join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 

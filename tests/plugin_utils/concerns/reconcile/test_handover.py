@@ -185,7 +185,7 @@ def test_a_borrowed_gpu_is_not_the_declarations_to_give(node):
     site(node, halves(0, 1))
     with node.activate():
         loan = Batch(Host.local(read_only=False), "run on GPU 0")
-        borrowing.borrow(loan, node.gpu_uuid(0), Policy(frozenset({OptIn.TAKEOVER})))
+        borrowing.borrow(loan, [node.gpu_uuid(0)], Policy(frozenset({OptIn.TAKEOVER})))
         # Its tasks have ended, and it has yet to give the GPU back.
         loan.release_gpus()
     assert "add takeover" in site(node, halves(0, 1))

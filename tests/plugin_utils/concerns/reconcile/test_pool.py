@@ -40,10 +40,14 @@ class Pool:
         self.nodes = {host: SimulatedNode.create(folder / host, gpus=models) for host, models in gpus.items()}
         self.strategy, self.devices = None, None
 
-    def plan(self, tasks, observe=None, filed=None, marked=(), pulled=False, **options):
-        declaration = {"workload": {"version": 1, "tasks": tasks}, "effort": 0.05, **options}
+    def plan(self, tasks, observe=None, filed=None, marked=(), pulled=False, services=(), **options):
+        declaration = {
+            "workload": {"version": 1, "tasks": tasks, "services": list(services)},
+            "effort": 0.05,
+            **options,
+        }
         workload = Workload.load(declaration, None, pulled=pulled)
-        members = [self._member(host, workload.name) for host in observe or self.nodes if host not in marked]
+        members = [self.member(host, workload.name) for host in observe or self.nodes if host not in marked]
         sidelined = Sidelined([each for each in members if each.answer.failure], marked)
         healthy = [each for each in members if not each.answer.failure]
         return plan_static(workload, list(self.nodes), healthy, filed, sidelined)
@@ -65,7 +69,7 @@ class Pool:
     def uuids(self):
         return {(host, gpu): node.uuids(gpu) for host, node in self.nodes.items() for gpu in range(len(node.models))}
 
-    def _member(self, host, workload):
+    def member(self, host, workload):
         answer = ask(self.nodes[host], "pool_member", {"devices": self.devices}, check_mode=True)
         return member_of(host, answer, workload, self.strategy)
 
@@ -347,3 +351,18 @@ def test_a_plan_still_holds_once_its_card_has_a_key_in_place_of_the_drivers_name
     assert plan.gpus[0].model == "NVIDIA B300 SXM6 AC"
     decision, changed = pool.converge(tasks, filed=plan)
     assert (decision.plan, changed) == (plan, [])
+
+
+def test_tasks_without_times_get_a_layout_that_is_a_guess_while_any_host_has_one(tmp_path):
+    pool = Pool(tmp_path, a=["A30"], b=["A30"])
+    tasks = [{"name": f"t{n}", "memory_gb": 10} for n in range(4)]
+
+    first, _ = pool.converge(tasks)
+    own = first.shares["a"].task_names
+    timed = [{**task, "seconds": {"2g": 5}} for task in tasks]
+    partly = [both[both[0]["name"] in own] for both in zip(tasks, timed, strict=True)]
+
+    assert pool.nodes["a"].layout(0) == ["2g.12gb@0", "2g.12gb@2"] and pool.converge(tasks)[1] == []
+    assert describe_share(first.shares["a"], pool.apply(first)["a"])["guessed"]
+    assert pool.plan(partly, ["a"], first.plan).plan.figures.guessed
+    assert not pool.plan(timed, ["a"], first.plan).shares["a"].figures.guessed

@@ -6,11 +6,9 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import Refused
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile import plan_file, timed
-from tests.plugin_utils.concerns.reconcile import test_timed
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile import holders, plan_file
 from tests.plugin_utils.concerns.reconcile.test_pool import Pool, names, placed, serial_tasks
-from tests.plugin_utils.concerns.reconcile.test_timed import hosts_of
-from tests.support.batches import kill_batches
+from tests.support.batch_pools import hosts_of
 
 with_and_without_file = pytest.mark.parametrize("has_file", [True, False], ids=["plan file", "no file"])
 
@@ -21,11 +19,8 @@ def pool(tmp_path):
 
 
 @pytest.fixture
-def batch(tmp_path):
-    pool = test_timed.Pool(tmp_path, "abc")
-    yield pool
-    for node in pool.nodes.values():
-        kill_batches(node)
+def batch(make):
+    return make("abc")
 
 
 def tasks_on(decision, host):
@@ -152,7 +147,7 @@ def test_with_no_record_of_a_marked_hosts_tasks_none_is_placed(batch):
 
 
 def test_a_record_that_missed_the_latest_plan_is_not_trusted(batch, monkeypatch):
-    monkeypatch.setattr(timed, "RECORD_KEEPERS", 1)
+    monkeypatch.setattr(holders, "RECORD_KEEPERS", 1)
     tasks = [batch.task(name) for name in "uvwxyz"]
     batch.hand_over(batch.plan(tasks[:3]))
     batch.hand_over(batch.plan(tasks), only=["b", "c"])

@@ -1,103 +1,19 @@
-"""A pool's batch, planned and run in process: the real planner and runner, on simulated nodes."""
+"""Planning a pool's batch around what its nodes have done."""
 
 import json
-from dataclasses import asdict, replace
+import time
 
 import pytest
 
-from ansible_collections.farfleet.node.plugins.module_utils import agent
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.share import PoolPlan
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import service
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.batch import Batch
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput, Refused
-from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
-from ansible_collections.farfleet.node.plugins.module_utils.core.request import Request
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.measured import Unprofiled
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.pools import PoolTerms
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.sidelined import Sidelined
-from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.timed import plan_timed
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.workload import (
     Workload,
-    spec_of,
 )
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
-from farfleet.simulator import SimulatedNode
-from tests.support.batches import Trace, eventually, kill_batches
-from tests.support.pools import member_of
-
-
-class Pool:
-    def __init__(self, folder, hosts):
-        self.nodes = {host: SimulatedNode.create(folder / host, gpus=["A30"], systemd=False) for host in hosts}
-        self.trace = Trace(folder)
-
-    def task(self, name, seconds=None, gate=None, **fields):
-        return {
-            "name": name,
-            "seconds": seconds or {"4g": 10},
-            "command": self.trace.command(name, gate=gate),
-            **fields,
-        }
-
-    def ask(self, host, name, options, check_mode=False):
-        with self.nodes[host].activate():
-            result = agent.handle(Request(name, json.loads(json.dumps(options))), check_mode=check_mode)
-        assert not result.get("failed"), result["msg"]
-        return json.loads(json.dumps(result))
-
-    def plan(self, tasks, observe=None, filed=None, pulled=False, has_profiled=False, marked=(), **options):
-        declaration = {"workload": {"version": 1, "tasks": tasks}, "mode": "run", "effort": 0.05, **options}
-        self.workload = replace(Workload.load(declaration, None, pulled=pulled), has_profiled=has_profiled)
-        members = [self.member(host) for host in observe or self.nodes if host not in marked]
-        return plan_timed(
-            self.workload,
-            list(self.nodes),
-            [each for each in members if not each.answer.failure],
-            filed and PoolPlan.from_json(json.loads(json.dumps(filed.to_json()))),
-            Sidelined([each for each in members if each.answer.failure], marked),
-        )
-
-    def member(self, host):
-        answer = self.ask(host, "pool_member", {"nonce": "n", "profile": True}, check_mode=True)
-        return member_of(host, answer, "inline", nonce="n")
-
-    def specs(self, names):
-        return {task.name: asdict(spec_of(task)) for task in self.workload.tasks if task.name in names}
-
-    def hand_over(self, decision, only=None, start=False):
-        """Return the hosts that changed."""
-        return [
-            host
-            for host, share in decision.shares.items()
-            if host in (only or self.nodes)
-            and self.ask(
-                host, "reconcile", {"share": share.to_json(), "tasks": self.specs(share.task_names), "start": start}
-            )["changed"]
-        ]
-
-    def run(self, tasks, **options):
-        decision = self.plan(tasks, **options)
-        changed = self.hand_over(decision)
-        for host in decision.shares:
-            with self.nodes[host].activate():
-                service.run(Batch(Host.local(read_only=False), "inline"))
-        return decision, changed
-
-    def wait(self):
-        for host in self.nodes:
-            eventually(lambda host=host: all(b["state"] == "finished" for b in self.ask(host, "batch", {})["batches"]))
-
-
-@pytest.fixture
-def make(tmp_path):
-    pools = []
-    yield lambda hosts: pools.append(Pool(tmp_path, hosts)) or pools[-1]
-    for node in pools[-1].nodes.values():
-        kill_batches(node)
-
-
-def hosts_of(decision):
-    return {name: host for host, share in decision.shares.items() for name in share.task_names}
+from tests.support.batch_pools import hosts_of
+from tests.support.batches import eventually
 
 
 def runs_of(decision):
@@ -160,6 +76,19 @@ def test_added_tasks_are_planned_around_running_ones_and_removed_ones_are_droppe
     pool.trace.open("go")
     pool.wait()
     assert pool.trace.started == ["long", "queued", "wide"]
+
+
+def test_new_tasks_are_not_planned_behind_one_that_is_far_overdue(make, monkeypatch):
+    pool = make("ab")
+    hung = pool.task("hung", {"4g": 10}, gate="go")
+    first = pool.plan([hung])
+    pool.hand_over(first, start=True)
+    pool.trace.await_start("hung")
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 300)
+
+    grown = hosts_of(pool.plan([hung, *(pool.task(f"new{at}", {"1g": 10}) for at in range(8))]))
+
+    assert [name for name, host in grown.items() if host == hosts_of(first)["hung"] and name != "hung"] == []
 
 
 def test_queued_tasks_stay_on_their_host_and_new_ones_go_where_there_is_room(make):
@@ -231,8 +160,7 @@ def test_a_task_with_nothing_to_run_or_too_many_cores_is_refused(make):
 def test_tasks_are_profiled_only_on_opt_in_and_only_once(make):
     pool = make("ab")
     tasks = [{"name": "x", "memory_gb": 8, "command": pool.trace.command("x")}, pool.task("y")]
-    with pytest.raises(InvalidInput, match="task 'x' has no times"):
-        pool.plan(tasks)
+    assert pool.plan(tasks).plan.figures.guessed
     with pytest.raises(Unprofiled) as raised:
         pool.plan(tasks, profile=True)
     [(host, [job])] = raised.value.jobs.items()

@@ -9,13 +9,14 @@ from typing import Any
 from ....module_utils.concerns.mig import strategy
 from ....module_utils.concerns.mig.entries import GpusEntry, claimed_twice, located, parse_entries, without_mig
 from ....module_utils.core.errors import FarfleetError, InvalidInput
-from ....module_utils.hardware.gpu.catalogue import ASSUMED_STARTS, MODELS, model_named, models_with_id
+from ....module_utils.hardware.gpu.catalogue import ASSUMED_STARTS, model_named, models_with_id
 from ....module_utils.hardware.gpu.model import GpuModel
 from ....module_utils.hardware.gpu.names import shortest
 from ....module_utils.hardware.gpu.selection import PCI_ID, canonical
 from ...inputs import schemas
 from ...inputs.context import Context
 from ...inputs.documents import Document
+from ...inputs.hardware import suggest_model
 from ..reconcile.workload import Workload
 from ..scheduler import declaration as scheduler
 from . import mig_parted
@@ -126,7 +127,7 @@ def _entry_faults(fields: Mapping[str, Any], position: int, context: Context) ->
             yield InvalidInput(
                 f"{item!r} is neither a PCI id such as 0x233010DE nor a model",
                 where=context.locate(["gpus", position, "device_filter"]),
-                remedy=schemas.suggest(item, MODELS),
+                remedy=suggest_model(item),
             )
 
 

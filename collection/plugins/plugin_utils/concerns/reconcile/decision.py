@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from ....module_utils.concerns.reconcile.member_answer import ReservationRequest
 from ....module_utils.concerns.reconcile.plans.share import PoolPlan, Share
 from ....module_utils.core.errors import Refused
 from .members import Member
@@ -21,6 +22,8 @@ class Decision:
     outdated: frozenset[str] = frozenset()
     # What waits for each host that is sick or under repair.
     notes: Sequence[str] = ()
+    # By host. All of them must be made before any share is handed over.
+    reservations: Mapping[str, ReservationRequest] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

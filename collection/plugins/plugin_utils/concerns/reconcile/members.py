@@ -21,8 +21,8 @@ from ...planner.inputs import Delays, PoolGpu, StandingInstance
 from .pools import PoolTerms
 from .workload import spec_of
 
-# The time that a running task is assumed to need if it is past its estimate, or has none.
-OVERDUE_SECONDS = 1.0
+# The least that a running task is assumed to need. One that is past its estimate runs on for as long again.
+LEAST_SECONDS_LEFT = 1.0
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class MemberSurvey(JsonValue):
     # Whether work that is in the way will be drained.
     drains: bool
     answer: MemberAnswer
+    has_scheduler: bool = False
 
     @property
     def latest_share(self) -> Share | None:
@@ -55,6 +56,7 @@ class Member:
     answer: MemberAnswer
     # What the node's fingerprints are made with.
     key: str = field(repr=False)
+    has_scheduler: bool = False
 
     @classmethod
     def parse(cls, surveyed: MemberSurvey, workload: str, nonce: str = "") -> Member:
@@ -73,6 +75,7 @@ class Member:
             answer.batches.get(workload, MemberBatch({}, ())),
             answer,
             answer.masked_key and masked(answer.masked_key, nonce, answer.salt),
+            surveyed.has_scheduler,
         )
 
     def has_changed(self, task: Task) -> bool:
@@ -111,7 +114,9 @@ class Member:
         gpus, known = [], self.batch.tasks.values()
         running = {task.place: task.seconds_left for task in known if task.place and task.seconds_left is not None}
         for gpu, idle in zip(self.gpus, self.pool_gpus(), strict=True):
-            busy = {at: round(max(left, OVERDUE_SECONDS), 1) for at, left in running.items() if at.gpu == gpu.uuid}
+            busy = {
+                at: round(max(abs(left), LEAST_SECONDS_LEFT), 1) for at, left in running.items() if at.gpu == gpu.uuid
+            }
             whole = max((left for at, left in busy.items() if at.profile == WHOLE), default=0.0)
             own = [
                 StandingInstance(placement_of(gpu.model, str(at)), left)

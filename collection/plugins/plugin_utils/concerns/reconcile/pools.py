@@ -10,7 +10,19 @@ from typing import Any
 from ....module_utils.core.errors import InvalidInput
 from .workload import digest
 
-SHARED_OPTIONS = ("workload", "name", "pool", "plan", "mode", "algorithm", "effort", "min_gain", "profile", "state")
+SHARED_OPTIONS = (
+    "workload",
+    "name",
+    "pool",
+    "plan",
+    "mode",
+    "algorithm",
+    "effort",
+    "min_gain",
+    "prefer",
+    "profile",
+    "state",
+)
 
 
 @dataclass(frozen=True)
@@ -97,7 +109,8 @@ def form_pools(terms: Iterable[PoolTerms], groups: Mapping[str, Sequence[str]]) 
 
 
 def _without_env(value: Any) -> Any:
-    """These hashes appear in results, and could be used to guess a secret."""
+    """These hashes appear in results, and could be used to guess a secret. An `x-` key may hold an `env`'s anchor."""
     if isinstance(value, dict):
-        return {key: _without_env(item) for key, item in value.items() if key != "env"}
+        kept = (key for key in value if key != "env" and str(key)[:2].lower() != "x-")
+        return {key: _without_env(value[key]) for key in kept}
     return list(map(_without_env, value)) if isinstance(value, list) else value

@@ -3,18 +3,24 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ....module_utils.concerns.reconcile.plans.plan import PlannedInstance
+from ....module_utils.concerns.reconcile.plans.plan import GpuPlan, PlannedInstance
 from ....module_utils.concerns.reconcile.plans.share import Share
+from ....module_utils.concerns.reconcile.runner.progress import QUEUED, RUNNING
 from ....module_utils.concerns.reconcile.runner.report import BatchReport
 from ....module_utils.hardware.gpu.model import WHOLE
 
-SHOWN_FIGURES = ("makespan", "lower_bound", "makespans")
+SHOWN_FIGURES = ("makespan", "lower_bound", "makespans", "guessed", "services")
 
 
 def describe_share(share: Share, result: Mapping[str, Any]) -> dict[str, Any]:
     """`result` is the node's; in a preview, a device yet to be made has no UUID."""
     figures = {key: value for key, value in share.figures.to_json().items() if key in SHOWN_FIGURES}
-    described = {"workload": share.workload, "plan_hash": share.inputs, **figures}
+    described = {
+        "workload": share.workload,
+        "plan_hash": share.inputs,
+        **figures,
+        "replicas": _replicas(share, result["gpus"]),
+    }
     if share.figures.static:
         return {**described, "tasks": _static_tasks(share, result["gpus"])}
     return described | describe_batch(BatchReport.from_json(result["batch"]), share.host)
@@ -31,21 +37,33 @@ def batch_in(result: Mapping[str, Any]) -> BatchReport | None:
     return BatchReport.from_json({"tasks": result.get("tasks"), **result["batch"]}) if "batch" in result else None
 
 
+def unended_tasks(batch: BatchReport) -> list[str]:
+    return [task.name for task in batch.tasks if task.status in (QUEUED, RUNNING)]
+
+
+def awaited_tasks(batch: BatchReport, share: Share) -> list[str]:
+    """A task that was removed while it ran leaves the report when it ends, and its result does not count."""
+    return sorted(set(share.task_names).intersection(unended_tasks(batch)))
+
+
 def _static_tasks(share: Share, gpus: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    by_uuid = {gpu["uuid"]: gpu for gpu in gpus}
-    return [
-        {
-            **run._asdict(),
-            "host": planned.node,
-            "gpu": by_uuid[planned.uuid]["index"],
-            "gpu_uuid": planned.uuid,
-            "placement": None if instance.profile == WHOLE else str(instance),
-            "uuid": _device_uuid(by_uuid[planned.uuid], instance),
-        }
-        for planned in share.gpus
-        for instance in planned.instances
-        for run in instance.tasks
-    ]
+    placed = ((planned, instance) for planned in share.gpus for instance in planned.instances)
+    return [{**run._asdict(), **_where(planned, each, gpus)} for planned, each in placed for run in each.tasks]
+
+
+def _replicas(share: Share, gpus: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    return [{"service": each.service, **_where(gpu, each, gpus)} for gpu in share.gpus for each in gpu.replicas]
+
+
+def _where(planned: GpuPlan, instance: PlannedInstance, gpus: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    gpu = next(gpu for gpu in gpus if gpu["uuid"] == planned.uuid)
+    return {
+        "host": planned.node,
+        "gpu": gpu["index"],
+        "gpu_uuid": planned.uuid,
+        "placement": None if instance.profile == WHOLE else str(instance),
+        "uuid": _device_uuid(gpu, instance),
+    }
 
 
 def _device_uuid(gpu: Mapping[str, Any], planned: PlannedInstance) -> str | None:

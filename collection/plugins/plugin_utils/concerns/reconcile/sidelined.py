@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ....module_utils.concerns.reconcile.plans.plan import Makespans, Plan
 from ....module_utils.concerns.reconcile.plans.share import Share, Stamp
 from ....module_utils.core.errors import InvalidInput, Refused
-from ...summary.wording import some
+from ...summary.wording import counted, some
 from .measured import Unprofiled
 from .members import Member
 from .workload import Workload
@@ -49,6 +49,15 @@ class Sidelined:
             f"{_listed(held.get(host, ()))}. {fate} until it is back."
             for host in self.hosts
             if held.get(host, True)
+        ]
+
+    def replica_notes(self, workload: Workload, shares: Mapping[str, Share]) -> list[str]:
+        held = ((each.host, shares[each.host].gpus) for each in self.sick if each.host in shares)
+        return [
+            f"{host} is sick, and keeps {counted(count, 'replica')} of workload {workload.name}, which may not be "
+            "serving. Mark it with `farfleet_under_repair` to give them to the other hosts."
+            for host, gpus in held
+            if (count := sum(len(gpu.replicas) for gpu in gpus))
         ]
 
     def _state(self, host: str) -> str:

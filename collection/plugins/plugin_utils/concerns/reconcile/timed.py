@@ -4,26 +4,29 @@ A task stays on the host that it was first given to. That host's runner may star
 is being planned, so moving it could run it twice.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
 from ....module_utils.concerns.reconcile.plans.plan import GpuPlan, Makespans, Place, Plan
 from ....module_utils.concerns.reconcile.plans.share import PoolPlan, Share, Stamp
-from ....module_utils.concerns.reconcile.runner.progress import DONE, RUNNING
+from ....module_utils.concerns.reconcile.runner.progress import DONE
 from ....module_utils.core.errors import InvalidInput
 from ....module_utils.hardware.gpu.catalogue import first_key
 from ....module_utils.hardware.gpu.model import WHOLE
 from ...inputs.manifest import Task
+from ...planner.guesses import with_guesses
 from ...planner.inputs import PlanOptions, PoolGpu, StandingInstance
+from ...planner.sizes import misfits
+from ...planner.workloads import NO_SERVICES, ServiceLayout
+from . import holders, rehoming, services
 from .decision import Decision, KnownShares, needs_plan_file, shares_to_send
 from .measured import with_times
 from .members import Member, placement_of, require_gpus
+from .services import ScheduledWork
 from .sidelined import NOBODY, Sidelined, stand_in
-from .workload import Workload, digest, task_basis
+from .workload import Workload, digest, spec_of, task_basis
 
-# This many hosts of a pool also store which tasks the others have, for when one of those is under repair.
-RECORD_KEEPERS = 8
 UNKNOWN_PLACE = Place("", "", 0, 0)
 
 
@@ -33,28 +36,44 @@ def plan_timed(
     members: Sequence[Member],
     filed: PoolPlan | None = None,
     sidelined: Sidelined = NOBODY,
+    scheduled_work: ScheduledWork = services.no_scheduled_work,
 ) -> Decision:
-    members = sorted(members, key=lambda member: member.host)
-    known, basis = KnownShares.find(workload, hosts, members, filed), workload.basis(hosts)
+    everyone = sorted([*members, *sidelined.sick], key=lambda member: member.host)
+    damaged = [member for member in members if member.batch.damage]
+    members = [member for member in sorted(members, key=lambda member: member.host) if not member.batch.damage]
+    for member in everyone:
+        if member.batch.damage and not (member.share and members):
+            raise member.batch.damage.on(member.host).as_error()
+    sidelined = replace(sidelined, sick=[*sidelined.sick, *damaged])
+    is_partial = len(everyone) < len(hosts) and not workload.pulled
+    if is_partial and holders.is_rival_file(hosts, everyone, KnownShares.find(workload, hosts, everyone, filed)):
+        filed = None
+    known, basis = KnownShares.find(workload, hosts, members, filed), workload.basis(hosts, sidelined.under_repair)
     stamps = {member.host: Stamp(basis, _hardware(member)) for member in members}
-    answering = [*members, *sidelined.sick]
-    stored = KnownShares.find(workload, hosts, answering, filed)
-    given = _tasks_by_host(workload, hosts, answering, stored, sidelined.under_repair)
+    stored = KnownShares.find(workload, hosts, everyone, filed)
+    given = holders.tasks_by_host(workload, hosts, everyone, stored)
     is_on_record = known.file_is_live or _has_latest_record(stored.on_nodes)
     accounted = [host for host in sidelined.hosts if is_on_record or host not in sidelined.under_repair]
-    known = replace(known, sidelined={host: _kept(workload, basis, host, given[host], stored) for host in accounted})
-    pool = _TimedPool(workload, hosts, members, known, stamps, given)
+    kept = {host: _kept(workload, basis, host, given[host], stored) for host in accounted}
+    kept |= {host: services.without_replicas(kept[host]) for host in sidelined.under_repair if host in kept}
+    known = replace(known, sidelined=kept)
+    pool = _TimedPool(workload, hosts, members, known, stamps, given, scheduled_work)
     if workload.pulled and len(hosts) > 1:
         if not pool.is_current(known.in_file):
             raise needs_plan_file(workload)
-        return pool.decision(known.in_file, None)
+        return holders.guarded(pool.decision(known.in_file, None), workload, everyone, given)
     with sidelined.planning_around(workload):
         shares = pool.updated_shares()
     plan = PoolPlan.of(shares.values()) if len(shares) == len(hosts) else None
     # The plan file is not rewritten if only its totals differ.
     is_filed = plan and filed and replace(filed, figures=plan.figures, workload=plan.workload) == plan
     notes = sidelined.notes(workload, {host: [task.name for task in given[host]] for host in accounted})
-    return replace(pool.decision(shares, filed if is_filed else plan), notes=notes)
+    notes += sidelined.replica_notes(workload, shares)
+    decision = pool.decision(shares, filed if is_filed else plan)
+    # A host whose journal is damaged is sent its own share again, and fails on it.
+    resent = {member.host: member.share for member in damaged if member.share}
+    decision = replace(decision, shares={**decision.shares, **resent}, outdated=decision.outdated.union(resent))
+    return holders.guarded(replace(decision, notes=notes), workload, everyone, given)
 
 
 @dataclass
@@ -67,6 +86,7 @@ class _TimedPool:
     stamps: Mapping[str, Stamp]
     # The tasks that each host has been given. Planning adds the new ones.
     given: Mapping[str, list[Task]]
+    scheduled_work: ScheduledWork
 
     def is_current(self, *sources: Mapping[str, Share]) -> bool:
         """True if each member has, in one of `sources`, a share that was made for today's tasks and GPUs."""
@@ -87,7 +107,7 @@ class _TimedPool:
     def _with_records(self, shares: Mapping[str, Share]) -> dict[str, Share]:
         """Fill in `elsewhere`. While some hosts' shares are not known, the stored record stands."""
         held = {host: sorted(task.name for task in tasks) for host, tasks in self.given.items()}
-        keepers, recorded = sorted(self.hosts)[:RECORD_KEEPERS], {}
+        keepers, recorded = sorted(self.hosts)[: holders.RECORD_KEEPERS], {}
         for host in self.stamps:
             elsewhere = self.known.on_nodes[host].elsewhere if host in self.known.on_nodes else None
             if len(shares) == len(self.hosts):
@@ -105,9 +125,30 @@ class _TimedPool:
         }
         if new:
             require_gpus(self.members, self.workload.name)
+        layout = self._service_layout(new, absent)
+        replicas = {host: services.replicas_of(gpu for gpu in layout.gpus if gpu.node == host) for host in usable}
+        usable = {host: share for host, share in usable.items() if services.replicas_of(share.gpus) == replicas[host]}
         stale = [member.host for member in self.members if member.host not in usable]
-        plans = self._plan_hosts(new, stale) if new or stale else {}
-        return self._assemble(plans, absent | usable) if plans or not self.is_current(usable) else absent | usable
+        plans = self._plan_hosts(new, stale, layout) if new or stale else {}
+        is_changed = plans or not self.is_current(usable)
+        return self._assemble(plans, absent | usable, layout) if is_changed else absent | usable
+
+    def _service_layout(self, new: Sequence[Task], absent: Mapping[str, Share]) -> ServiceLayout:
+        """A manifest that has lost its last service needs a layout too, which frees the replicas' slices."""
+        stored = {**self.known.in_file, **self.known.on_nodes}
+        if not self.workload.services and not any(gpu.replicas for share in stored.values() for gpu in share.gpus):
+            return NO_SERVICES
+        for shares in (self.known.in_file, stored):
+            own = [shares[host] for host in self.stamps if host in shares]
+            is_partial = len(own) + len(absent) < len(self.hosts)
+            is_met = is_partial or services.meets_demand(self.workload, [*own, *absent.values()])
+            in_the_way = (services.has_work_in_the_way(each, shares[each.host]) for each in self.members)
+            if self.is_current(shares) and is_met and not any(in_the_way):
+                return services.as_stored(self.members, own)
+        previous = {host: share.gpus for host, share in stored.items()}
+        kept = self.known.of_unobserved(self.workload, self.hosts, self.members).values()
+        gpus = [gpu for member in self.members for gpu in member.busy_pool_gpus()]
+        return services.lay_out(self.workload, self.members, previous, kept, self.scheduled_work, new, gpus)
 
     def _new_tasks_and_absent_shares(self) -> tuple[list[Task], dict[str, Share]]:
         """Return the tasks that no host has yet, and the shares of the hosts that were not observed."""
@@ -123,13 +164,20 @@ class _TimedPool:
             return new, self.known.of_unobserved(self.workload, self.hosts, self.members)
         return new, absent
 
-    def _plan_hosts(self, new: Sequence[Task], stale: Sequence[str]) -> dict[str, Plan]:
+    def _plan_hosts(self, new: Sequence[Task], stale: Sequence[str], layout: ServiceLayout) -> dict[str, Plan]:
         """Give out the `new` tasks, and return a plan for each host that gets one or is `stale`."""
+        displaced = {task.name for each in self.members for task in self.given[each.host] if _is_displaced(task, each)}
         pending = {
-            each.host: [task for task in self.given[each.host] if each.is_pending(task)] for each in self.members
+            each.host: [task for task in self.given[each.host] if each.is_pending(task) or task.name in displaced]
+            for each in self.members
         }
         timed = {task.name: task for task in with_times(self.workload, self.members, [*new, *chain(*pending.values())])}
-        planner = _Planner(timed, {each.host: each.busy_pool_gpus() for each in self.members})
+        planner = _Planner(timed, {each.host: layout.left_of(each.busy_pool_gpus()) for each in self.members})
+        # One that no card of its host can take is left where it was. The runner fails it, and the others go on.
+        pending = {
+            host: [task for task in tasks if task.name not in displaced or planner.fits(task, host)]
+            for host, tasks in pending.items()
+        }
         plans: dict[str, Plan] = {}
         if new:
             placing = planner.place(new, pending, self.workload.options)
@@ -143,7 +191,9 @@ class _TimedPool:
         options = replace(self.workload.options, effort=self.workload.options.effort / max(len(stale), 1))
         return plans | {host: planner.plan_host(host, pending[host], options) for host in stale}
 
-    def _assemble(self, plans: Mapping[str, Plan], shares: Mapping[str, Share]) -> dict[str, Share]:
+    def _assemble(
+        self, plans: Mapping[str, Plan], shares: Mapping[str, Share], layout: ServiceLayout
+    ) -> dict[str, Share]:
         kept = [share for host, share in shares.items() if host not in plans]
         gpus = [gpu for share in kept for gpu in share.gpus]
         gpus += [gpu for host, plan in plans.items() for gpu in plan.gpus if gpu.node == host]
@@ -151,19 +201,24 @@ class _TimedPool:
             each.host: replace(self.stamps.get(each.host, each.stamp), work=each.stamp.work, earlier=each.stamp.earlier)
             for each in kept
         }
-        stamps |= {member.host: self._new_stamp(member) for member in self.members if member.host in plans}
+        planned = {run.name for gpu in gpus if gpu.node in plans for each in gpu.instances for run in each.tasks}
+        stamps |= {member.host: self._new_stamp(member, planned) for member in self.members if member.host in plans}
         plan = next(iter(plans.values()), None)
         if plan is None or kept or any(other is not plan for other in plans.values()):
             # These shares come from several plans, so no lower bound holds for them together.
             end = max((gpu.end for gpu in gpus), default=0.0)
-            plan = Plan(False, self.workload.options.algorithm, 0.0, Makespans(timed=end), tuple(gpus))
+            guessed = any(each.guessed for each in plans.values()) or self.workload.rests_on_guesses(kept)
+            plan = Plan(False, self.workload.options.algorithm, 0.0, Makespans(timed=end), tuple(gpus), guessed)
         inputs = digest({host: stamp.to_json() for host, stamp in self.stamps.items()})
-        return PoolPlan(self.workload.name, inputs, plan.figures, stamps, plan.gpus).shares()
+        figures = plan.figures._replace(services=layout.figures)
+        gpus = [layout.merged(gpu) if gpu.node in plans else gpu for gpu in plan.gpus]
+        return PoolPlan(self.workload.name, inputs, figures, stamps, tuple(gpus)).shares()
 
-    def _new_stamp(self, member: Member) -> Stamp:
+    def _new_stamp(self, member: Member, planned: Collection[str]) -> Stamp:
         tasks = self.given[member.host]
-        places = {task.name: member.batch.tasks[task.name].place for task in tasks if not member.is_pending(task)}
+        places = {task.name: member.batch.tasks[task.name].place for task in tasks if task.name not in planned}
         earlier = {name: place for name, place in places.items() if place}
+        earlier |= rehoming.new_places(member, (task for task in tasks if task.name in earlier))
         return replace(self.stamps[member.host], work=_work(tasks), earlier=earlier)
 
 
@@ -178,10 +233,15 @@ class _Planner:
 
         return make_plan([self.tasks[task.name] for task in tasks], gpus, options)
 
+    def fits(self, task: Task, host: str) -> bool:
+        return not any(misfits(with_guesses([self.tasks[task.name]], self.gpus[host]), self.gpus[host]))
+
     def plan_host(self, host: str, tasks: Sequence[Task], options: PlanOptions) -> Plan:
         try:
             return self.plan(tasks, self.gpus[host], options)
         except InvalidInput as error:
+            if error.where == host:
+                raise
             remedy = "A task stays on the host that it was given to, until it is renamed."
             raise InvalidInput(str(error), where=host, remedy=remedy) from error
 
@@ -193,30 +253,20 @@ class _Planner:
         return self.plan(new, free, options)
 
 
+def _is_displaced(task: Task, member: Member) -> bool:
+    """True if the workload has lost the task's GPU, and the task may yet run: a failed one may be retried."""
+    known = member.batch.tasks.get(task.name)
+    if known is None or known.place is None or known.place.gpu in (gpu.uuid for gpu in member.gpus):
+        return False
+    return known.status != DONE and known.content == spec_of(task).fingerprint(member.key).content
+
+
 def _hardware(member: Member) -> str:
     return digest(sorted([gpu.uuid, first_key(gpu), member.strategy] for gpu in member.gpus))
 
 
 def _work(tasks: Sequence[Task]) -> str:
     return digest({task.name: task_basis(task, runs=True) for task in tasks})
-
-
-def _tasks_by_host(
-    workload: Workload, hosts: Sequence[str], members: Sequence[Member], known: KnownShares, under_repair: Sequence[str]
-) -> dict[str, list[Task]]:
-    """A node's journal overrides the shares. The plan file counts too, because a host may be about to pull it."""
-    shares = [*known.in_file.values(), *known.on_nodes.values()]
-    records = [share.elsewhere for share in shares if share.elsewhere]
-    host_of = {name: host for record in records for host in under_repair for name in record.get(host, ())}
-    host_of |= {name: share.host for share in shares for name in share.task_names}
-    host_of |= {name: member.host for member in members for name in member.batch.tasks}
-    for member in members:
-        host_of |= {name: member.host for name, task in member.batch.tasks.items() if task.status in (DONE, RUNNING)}
-    given: dict[str, list[Task]] = {host: [] for host in hosts}
-    for task in workload.tasks:
-        if task.name in host_of:
-            given[host_of[task.name]].append(task)
-    return given
 
 
 def _has_latest_record(shares: Mapping[str, Share]) -> bool:

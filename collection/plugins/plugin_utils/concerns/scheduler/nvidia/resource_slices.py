@@ -21,13 +21,16 @@ DYNAMIC_MIG = re.compile(r"\bDynamicMIG *= *(1|t|true)\b", re.IGNORECASE)
 NAMED_DEVICES = 4
 
 
-def list_slices(api: Api) -> list[Object]:
-    """There are none in a cluster without DRA."""
+def api_path(api: Api) -> str | None:
+    """Return where DRA's objects are; None in a cluster without DRA."""
     groups = (api.get("/apis") or {}).get("groups") or ()
     version = next((each["preferredVersion"]["version"] for each in groups if each["name"] == GROUP), None)
-    if version is None or version in EARLY_VERSIONS:
-        return []
-    return [each for each in api.items(f"/apis/{GROUP}/{version}/resourceslices") if each["spec"]["driver"] == DRIVER]
+    return None if version is None or version in EARLY_VERSIONS else f"/apis/{GROUP}/{version}"
+
+
+def list_slices(api: Api) -> list[Object]:
+    path = api_path(api)
+    return [each for each in api.items(f"{path}/resourceslices") if each["spec"]["driver"] == DRIVER] if path else []
 
 
 def refusal(plugin: Object | None, slices: Sequence[Object]) -> Refused | None:
@@ -69,7 +72,7 @@ def _published(slices: Sequence[Object]) -> dict[str, str]:
     pools = [each["spec"]["pool"] for each in slices]
     latest = {pool["name"]: pool["generation"] for pool in sorted(pools, key=lambda pool: pool["generation"])}
     current = (each for each, pool in zip(slices, pools, strict=True) if pool["generation"] == latest[pool["name"]])
-    devices = (_attributes(device) for each in current for device in each["spec"].get("devices") or ())
+    devices = (attributes_of(device) for each in current for device in each["spec"].get("devices") or ())
     return {
         each["uuid"]: WHOLE if each.get("type") == "gpu" else each.get("profile", "")
         for each in devices
@@ -77,7 +80,7 @@ def _published(slices: Sequence[Object]) -> dict[str, str]:
     }
 
 
-def _attributes(device: Object) -> dict[str, str]:
+def attributes_of(device: Object) -> dict[str, str]:
     # Before Kubernetes 1.33 they are one level down.
     attributes = device.get("basic", device).get("attributes", {})
     return {name.removeprefix(f"{DRIVER}/"): value["string"] for name, value in attributes.items() if "string" in value}
