@@ -56,8 +56,9 @@ def check(data):
         return sum(map(check, data))
     if not isinstance(data, dict):
         return 0
-    if "version" in data and "tasks" in data:
-        return len(parse_manifest(Document(data, "example")).tasks)
+    if "version" in data and data.keys() & {"tasks", "services"}:
+        manifest = parse_manifest(Document(data, "example"))
+        return len(manifest.tasks) + len(manifest.services)
     if "mig-configs" in data:
         schemas.require_valid("mig_parted", Document(data, "example"))
         return 1

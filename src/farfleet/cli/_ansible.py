@@ -11,6 +11,7 @@ import click
 
 from ..inventory.options import AnsibleOptions
 from ..inventory.passwords import PasswordSources, with_passwords
+from ..validation.host_limit import require_few_hosts
 
 Command = Callable[..., None]
 
@@ -92,6 +93,7 @@ def _take_options(values: dict[str, Any], needs_inventory: bool) -> AnsibleOptio
             raise click.UsageError(f"Give {_spelt(ask)} or {_spelt(file)}, not both.")
     flags = [f"{_spelt(name)}={others[name]}" for name in PASSED_ON if others[name] is not None]
     flags += [f"--extra-vars={f'@{_absolute(each[1:])}' if each[:1] == '@' else each}" for each in others["extra_vars"]]
+    require_few_hosts(inventory)
     return with_passwords(AnsibleOptions(inventory, others["limit"], tuple(flags)), PasswordSources(**sources))
 
 

@@ -13,6 +13,12 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 TASK_FILE = click.Path(readable=False, path_type=Path)
 
 gantt = click.option("--gantt", type=FILE, help="Write planned against actual to this .svg or .png file.")
+allow = click.option(
+    "--allow",
+    multiple=True,
+    type=click.Choice(["takeover", "gpu_reset"]),
+    help="Borrow a GPU that has an owner, or reset one whose MIG mode stays pending.",
+)
 
 
 def choosing_batches(command: Callable[..., None]) -> Callable[..., None]:
@@ -22,10 +28,5 @@ def choosing_batches(command: Callable[..., None]) -> Callable[..., None]:
 
 def using_gpu(command: Command) -> Command:
     command = click.option("--step", is_flag=True, help="Wait for Enter between stages.")(command)
-    command = click.option(
-        "--allow",
-        multiple=True,
-        type=click.Choice(["takeover", "gpu_reset"]),
-        help="Borrow a GPU that has an owner, or reset one whose MIG mode stays pending.",
-    )(command)
-    return click.option("--no-mig", is_flag=True, help="Use the whole card, and change nothing on it.")(command)
+    command = allow(command)
+    return click.option("--no-mig", is_flag=True, help="Use whole cards, and change nothing on them.")(command)

@@ -13,6 +13,7 @@ from ansible_collections.farfleet.node.plugins.module_utils.core.host import wri
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import read_manifest
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import parse_gpu_list
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import MAX_EFFORT, PlanOptions
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.slips import slips
 
 from ..drawing.console import show
 from ..drawing.gantt import chart_format, write_gantt
@@ -27,7 +28,11 @@ _OFFLINE_ONLY = ("workload", "gpus", "static", "algorithm", "effort")
 
 @click.command("plan")
 @click.argument("workload", type=click.Path(readable=False, path_type=Path), required=False)
-@click.option("--gpus", metavar="MODEL:N[,...]", help="The GPUs to plan for, such as H100-80GB:8,A30:2,L4/no-mig:1.")
+@click.option(
+    "--gpus",
+    metavar="MODEL:N[,...]",
+    help="The GPUs to plan for, such as H100-80GB:8,A30:2,L4/no-mig:1. MODEL:4x8 is four nodes of eight.",
+)
 @click.option("--static", is_flag=True, help="Give each GPU one layout, and never repartition.")
 @click.option(
     "--algorithm",
@@ -60,7 +65,7 @@ def command(
     out: Path | None,
     gantt: Path | None,
 ) -> None:
-    """Work out MIG layouts and a schedule for the tasks in WORKLOAD. Changes no node.
+    """Work out MIG layouts and a schedule for the services and tasks in WORKLOAD. Changes no node.
 
     Give WORKLOAD and --gpus to plan offline, or -i to plan for an inventory's pool.
     """
@@ -79,11 +84,13 @@ def command(
     elif workload is None or gpus is None or pool is not None:
         raise click.UsageError("Give WORKLOAD and --gpus, or -i INVENTORY with an optional --pool.")
     else:
-        from ansible_collections.farfleet.node.plugins.plugin_utils.planner.planning import make_plan
+        from ansible_collections.farfleet.node.plugins.plugin_utils.planner.workloads import plan_manifest
 
-        pool_gpus, tasks = parse_gpu_list(gpus), read_manifest(workload).tasks
+        pool_gpus, manifest = parse_gpu_list(gpus), read_manifest(workload)
+        for slip in slips(manifest.tasks, manifest.services, (gpu.model for gpu in pool_gpus)):
+            click.echo(f"warning: {slip}", err=True)
         with planning_progress() as progress:
-            document = make_plan(tasks, pool_gpus, PlanOptions(static, algorithm, effort, progress)).to_json()
+            document = plan_manifest(manifest, pool_gpus, PlanOptions(static, algorithm, effort, progress)).to_json()
     _emit(document, as_json, out, gantt)
 
 

@@ -7,17 +7,20 @@ from pathlib import Path
 import click
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.model import GpuModel
+from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.known_times import KnownTimes
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Task
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import require_none
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import sizes_to_try
 from ansible_collections.farfleet.node.plugins.plugin_utils.summary.wording import some
 
-from ..drawing.batches import measurements
 from ..drawing.console import show
+from ..drawing.times import instance_times, task_times
+from ..running import cards, profiling
 from ..running.narration import Narrator
 from ..running.session import Session
 from ..running.taskfile import TaskFile, read_task_file
-from ..running.writeback import Times, write_times
+from ..running.writeback import require_place_for_times, write_times
 from . import _batches
 
 
@@ -42,24 +45,27 @@ def command(
 ) -> None:
     """Measure how long GPU takes to create and destroy instances, and each task of TASKFILE on each size.
 
-    This runs every task once on every size. Results are cached by the task's content and the GPU's model.
+    This runs every task, or its `trial`, once on every size; one task stands for a whole sweep.
+    Results are cached by the task's content and the GPU's model. To write the times of earlier real runs, with no
+    trial, use `farfleet times --write`.
     """
     target = taskfile if write else out
     if (write and out) or ((write or out) and not taskfile):
         raise click.UsageError("Give TASKFILE, and either --write or --out.")
-    session = Session(gpu, Narrator(to_stderr=True), no_mig=no_mig, allow=allow, step=step)
-    source = read_task_file(taskfile, session.login) if taskfile else None
-    tasks, specs = (source.tasks, source.specs) if source else ((), {})
-    if source and not source.is_manifest and target and target.resolve() == source.path.resolve():
-        raise InvalidInput("this format has no place for times", where=str(taskfile), remedy="Use --out FILE.yml.")
-    _require_work(session, tasks)
-    with session.holding_gpu():
-        session.profile(tasks, specs, again=again, every_size=True)
-    times = _times(session, source) if source else {}
-    _print(session, times, as_json=as_json)
-    if source and target:
-        write_times(source, session.model.key, times, target)
-    if broken := [name for name, sizes in times.items() if not any(sizes.values())]:
+    if len(gpus := cards.named(gpu)) > 1:
+        raise click.UsageError("Give one GPU. Its times serve for every GPU of the same model.")
+    session = Session(gpus, Narrator(to_stderr=True), no_mig=no_mig, allow=allow, step=step)
+    source = read_task_file(taskfile, session.login) if taskfile else TaskFile(Path(), True, (), {})
+    _require_work(session, source.tasks)
+    if target:
+        require_place_for_times(source, target)
+    with session.holding_gpus():
+        profiling.profile(session, source, source.tasks, again=again, every_size=True)
+    known, model = profiling.known_times(session.store, source), session.cards[0].model
+    _print(session, known, source.tasks, as_json=as_json)
+    if target:
+        write_times(source, {task.name: {model.key: _tried(known, task, model)} for task in source.tasks}, target)
+    if broken := [task.name for task in source.tasks if not known.has_trial_times(task, [model])]:
         raise FarfleetError(f"no size was usable for {some(broken, 10)}", remedy="See the logs named above.")
 
 
@@ -67,22 +73,33 @@ def _require_work(session: Session, tasks: Sequence[Task]) -> None:
     if session.is_whole and not tasks:
         raise click.UsageError("A whole card has no instances to time, so give TASKFILE.")
     require_none(
-        InvalidInput(f"task {task.name!r} needs more memory than {session.gpu} has", where=task.where())
+        InvalidInput(f"task {task.name!r} needs more memory than {session} has", where=task.where())
         for task in tasks
-        if not sizes_to_try(task, session.model)
+        if not sizes_to_try(task, session.cards[0].model)
     )
 
 
-def _times(session: Session, source: TaskFile) -> Times:
-    cached = session.measured(source.tasks, source.specs)
-    sizes = {task.name: sizes_to_try(task, session.model) for task in source.tasks}
-    return {name: {size: cached[name].get(profile) for profile, size in sizes[name].items()} for name in sizes}
+def _tried(known: KnownTimes, task: Task, model: GpuModel) -> dict[str, float | None]:
+    """The cache may also have sizes that the task's `memory_gb` has since ruled out."""
+    return {name: took for name, took in known.tried(task, model.key).items() if name in sizes_to_try(task, model)}
 
 
-def _print(session: Session, times: Times, *, as_json: bool) -> None:
-    delays = {} if session.is_whole else session.delays()
+def _print(session: Session, known: KnownTimes, tasks: Sequence[Task], *, as_json: bool) -> None:
+    model, delays = session.cards[0].model, {} if session.is_whole else session.delays(session.cards[0])
+    times, impossible, rows = {}, {}, {}
+    for task in tasks:
+        sizes, tried, doubted = sizes_to_try(task, model), known.tried(task, model.key), known.impossible(task, model)
+        times[task.name] = {size: tried.get(name) for name, size in sizes.items()}
+        if doubted:
+            impossible[task.name] = [sizes[name] for name in doubted]
+        lacking = {name: "impossible" if name in doubted else "not tried" for name in sizes if name not in tried}
+        rows[task.sweep or task.name] = {size: lacking.get(name, tried.get(name)) for name, size in sizes.items()}
     if as_json:
         by_name = {name: {"create": create, "destroy": destroy} for name, (create, destroy) in delays.items()}
-        click.echo(json.dumps({"version": 1, "model": session.model.key, "instances": by_name, "tasks": times}))
-    else:
-        show(measurements(delays, times))
+        document = {"version": 1, "model": model.key, "instances": by_name, "tasks": times, "impossible": impossible}
+        click.echo(json.dumps(document))
+        return
+    if delays:
+        show(instance_times(delays))
+    if rows:
+        show(task_times("Task", rows))

@@ -20,8 +20,8 @@ from . import _ansible
 def command(paths: tuple[Path, ...], gpus: str | None, limit: str | None, extra_vars: tuple[str, ...]) -> None:
     """Check inventories, variables and manifests, with no GPU or network.
 
-    A PATH is a repository, an inventory, a variables file, a task manifest, a plan, a mig-parted file, or Kubernetes
-    objects that ask for MLUs. Exits with 1 if there is an error.
+    A PATH is a repository, an inventory, a variables file, a manifest, a FAR task file, a plan, a mig-parted file, or
+    Kubernetes objects that ask for MLUs. Exits with 1 if there is an error.
     """
     # These load Ansible, which `farfleet --help` does not need.
     from ..validation.adapter.inventory import CommandLine

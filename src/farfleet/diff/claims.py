@@ -129,8 +129,8 @@ def _layout_alone(gpu: GpuPlan) -> GpuPlan:
     """Without the times and tasks, like GPUs are equal. An instance that is only left in place keeps that mark."""
 
     def bare(each: PlannedInstance) -> PlannedInstance:
-        create_at = None if each.create_at is None and not each.tasks else 0.0
-        return replace(each, create_at=create_at, ready_at=0.0, tasks=())
+        create_at = None if each.create_at is None and not (each.tasks or each.service) else 0.0
+        return replace(each, create_at=create_at, ready_at=0.0, tasks=(), service=None)
 
     return replace(gpu, node="", index=0, uuid=None, instances=tuple(map(bare, gpu.layout)))
 

@@ -11,11 +11,15 @@ from ansible_collections.farfleet.node.plugins.module_utils.registry import CONC
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.workload import Workload
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.scheduler.declaration import COMMAND_KEYS
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Service, Task
+from ansible_collections.farfleet.node.plugins.plugin_utils.summary.nodes import Line
 from ansible_collections.farfleet.node.plugins.plugin_utils.summary.wording import counted, some
 
 from .hosts import Host, Unread
 
 NAMED_TASKS = 5
+# The manifest's keys, where a task's fields have other names.
+_AS_WRITTEN = {"rough_seconds": "seconds", "rough_models": "seconds", "sweep": "matrix"}
 
 
 def changed_options(name: str, before: Host, after: Host) -> dict[str, str]:
@@ -40,25 +44,38 @@ def entry_words(entries: Sequence[GpusEntry]) -> str:
     return "; ".join(f"{_devices(entry)}: {_layout(entry)}" for entry in entries) or "no GPU"
 
 
-def task_words(before: Workload | None, after: Workload) -> list[str]:
-    """A task's command and `env` may hold secrets, so only the names of what changed are given."""
-    old = {task.name: task for task in before.tasks} if before else {}
-    new = {task.name: task for task in after.tasks}
+def workload_lines(before: Workload | None, after: Workload) -> list[Line]:
+    renamed = [f"the workload {before.name} is renamed {after.name}"] if before and before.name != after.name else []
+    services = _changes("service", before.services if before else (), after.services)
+    tasks = _changes("task", before.tasks if before else (), after.tasks)
+    return [*(Line("services", words) for words in services), *(Line("tasks", words) for words in (*renamed, *tasks))]
+
+
+def _changes(noun: str, before: Sequence[Task | Service], after: Sequence[Task | Service]) -> list[str]:
+    """A command and `env` may hold secrets, so only the names of what changed are given, and a service's demand."""
+    old, new = ({each.name: each for each in side} for side in (before, after))
     edited = [name for name in new if name in old and old[name] != new[name]]
-    keys = [
-        key.name
+    keys = dict.fromkeys(
+        _AS_WRITTEN.get(key.name, key.name)
         for key in (fields(new[edited[0]]) if edited else ())
         if key.compare and any(getattr(old[name], key.name) != getattr(new[name], key.name) for name in edited)
-    ]
+    )
     kinds = {
         "added": [name for name in new if name not in old],
         "removed": [name for name in old if name not in new],
         f"edited (in {', '.join(keys)})": edited,
     }
-    return [
-        *([f"the workload {before.name} is renamed {after.name}"] if before and before.name != after.name else []),
-        *(f"{counted(len(names), 'task')} {how}: {some(names, NAMED_TASKS)}" for how, names in kinds.items() if names),
+    resized = [
+        f"{name}: {_arrow(_demand(was), _demand(now))}"
+        for name in edited
+        if isinstance(was := old[name], Service) and isinstance(now := new[name], Service) and was.demand != now.demand
     ]
+    counts = (f"{counted(len(names), noun)} {how}: {some(names, NAMED_TASKS)}" for how, names in kinds.items() if names)
+    return [*counts, *resized[:NAMED_TASKS]]
+
+
+def _demand(service: Service) -> str:
+    return f"a rate of {service.rate:,.6g}" if service.rate else counted(service.replicas, "replica")
 
 
 def _hardware(before: Host, after: Host) -> Iterator[tuple[str, str]]:

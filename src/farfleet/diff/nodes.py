@@ -10,7 +10,7 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.d
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.context import POLICY_OPTIONS
 from ansible_collections.farfleet.node.plugins.plugin_utils.summary.nodes import Line, NodeSummary
 
-from .declarations import changed_options, entry_words, task_words
+from .declarations import changed_options, entry_words, workload_lines
 from .gpus import GpuComparison
 from .hosts import Host, Unread
 
@@ -40,8 +40,8 @@ class HostDiff:
 
 @dataclass
 class Comparer:
-    # A pool's hosts share their tasks, which are compared once.
-    _task_words: dict[tuple[int, int], list[str]] = field(default_factory=dict)
+    # A pool's hosts share their workload, which is compared once.
+    _workload_lines: dict[tuple[int, int], list[Line]] = field(default_factory=dict)
 
     def compare(self, before: Host | None, after: Host | None, name: str) -> HostDiff:
         old, new = before or Host(name), after or Host(name)
@@ -64,10 +64,10 @@ class Comparer:
         draining = _disrupting(old, new, gpus) if "scheduler" in new.declared else set()
         lacks_opt_in = not _allows(new, draining, OptIn.DRAIN)
         refusals = [*([NO_OPT_IN] if lacks_opt_in else []), *(_undrainable(new) if draining else ())]
-        has_new_tasks = any(line.label == "tasks" for line in changes)
+        has_new_work = any(line.label in ("services", "tasks") for line in changes)
         if refusals or before is None:
             state = REFUSED if refusals else ADDED
-        elif acting or summary.changing_gpus or gpus.may_disrupt or has_new_tasks or summary.bookkeeping or old.repair:
+        elif acting or summary.changing_gpus or gpus.may_disrupt or has_new_work or summary.bookkeeping or old.repair:
             state = CHANGES
         else:
             state = CHANGES if gpus.disrupting else SETTINGS if changes else SAME
@@ -91,9 +91,9 @@ class Comparer:
             yield Line("mig", f"now {entry_words(new.entries)}")
         if new.workload and "reconcile" not in old.unread:
             key = id(old.workload), id(new.workload)
-            if key not in self._task_words:
-                self._task_words[key] = task_words(old.workload, new.workload)
-            yield from (Line("tasks", words) for words in self._task_words[key])
+            if key not in self._workload_lines:
+                self._workload_lines[key] = workload_lines(old.workload, new.workload)
+            yield from self._workload_lines[key]
 
 
 def _is_told_below(name: str, key: str, old: Host, new: Host) -> bool:

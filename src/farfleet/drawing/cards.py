@@ -51,7 +51,7 @@ def slice_bar(gpu: Described, width: int = NARROW_BAR) -> str:
 def _segments(gpu: Described, width: int) -> Iterator[tuple[str, str]]:
     if not gpu["mig_enabled"]:
         label = "whole GPU, MIG off" if gpu["mig_capable"] else "whole GPU, no MIG"
-        yield _box([label, "whole"], width, busy=bool(gpu["processes"])), "dim"
+        yield box([label, "whole"], width, busy=bool(gpu["processes"])), "dim"
         return
     slices = max((profile["memory_slices"] for profile in gpu["profiles"]), default=1)
     drawn = 0
@@ -60,7 +60,7 @@ def _segments(gpu: Described, width: int) -> Iterator[tuple[str, str]]:
         busy = any(device["processes"] for device in instance["devices"])
         colour = colour_of(instance["profile"])
         yield "." * (left - drawn), "dim"
-        yield _box(_labels(instance), right - left, busy=busy), f"bold {colour}" if busy else colour
+        yield box(_labels(instance), right - left, busy=busy), f"bold {colour}" if busy else colour
         drawn = right
     yield "." * (width - drawn), "dim"
 
@@ -75,7 +75,7 @@ def _labels(instance: Described) -> list[str]:
     return [f"{profile}: {parts}", f"{size}: {parts}", f"{size}:{len(devices)}"]
 
 
-def _box(labels: Sequence[str], width: int, *, busy: bool) -> str:
+def box(labels: Sequence[str], width: int, *, busy: bool = False) -> str:
     room = max(width - 2, 0)
     marked = [label + BUSY_MARK * busy for label in labels]
     label = next((each for each in marked if len(each) <= room), marked[-1])

@@ -4,8 +4,10 @@ from rich.console import Console, RenderableType
 from rich.status import Status
 from rich.text import Text
 
+Content = RenderableType
 
-def show(content: RenderableType, style: str | None = None) -> None:
+
+def show(content: Content, style: str | None = None) -> None:
     Console(highlight=False).print(content, style=style)
 
 

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from rich.console import Console
 from rich.progress import Progress
@@ -29,6 +29,8 @@ def planning_progress() -> Iterator[Callable[[str, float], None]]:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + _SECONDS_BETWEEN_LINES
-            print(f"Planning: {stage}, {done:.0%}", file=sys.stderr)
+            # A closed pipe must not end the search.
+            with suppress(OSError):
+                print(f"Planning: {stage}, {done:.0%}", file=sys.stderr)
 
     yield log

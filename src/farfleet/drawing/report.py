@@ -10,6 +10,7 @@ from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.p
 from ansible_collections.farfleet.node.plugins.plugin_utils.summary.wording import counted, some
 
 from .labels import gpu_name, seconds
+from .services import services_report
 from .terminal import TerminalChart
 from .tree import instance_tree
 
@@ -18,13 +19,22 @@ _METHODS = {"timed": "Repartitioning", "far": "FAR", "static": "Static layout", 
 
 
 def headline(plan: Plan) -> str:
+    if plan.services and not plan.makespan:
+        return f"Services on {counted(plan.services.gpus, 'GPU')}"
+    if plan.guessed:
+        return f"Makespan {seconds(plan.makespan)}, a guess: some tasks' times are not known"
     quality = "optimal" if plan.optimal else f"gap {plan.gap:.2%}" if plan.gap >= 1e-4 else "gap under 0.01%"
     return f"Makespan {seconds(plan.makespan)}, lower bound {seconds(plan.lower_bound)}, {quality}"
 
 
 @group()
 def plan_report(plan: Plan) -> Iterator[RenderableType]:
-    working = [gpu for gpu in plan.gpus if not gpu.idle]
+    working = [gpu for gpu in plan.gpus if gpu.end]
+    if plan.services:
+        yield services_report(plan.services, plan.gpus)
+        if not working:
+            return
+        yield Text()
     yield from map(instance_tree, working[:_MOST_TREES])
     if len(working) > _MOST_TREES:
         yield Text(f"... and {counted(len(working) - _MOST_TREES, 'more GPU')}; the JSON has them all.")

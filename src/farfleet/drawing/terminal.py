@@ -12,6 +12,7 @@ from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.p
 
 from .labels import gpu_name, seconds
 from .palette import colour_of
+from .short_names import ShortNames
 
 _MOST_GPUS_BY_SLICE = 4
 _MOST_ROWS = 16
@@ -27,7 +28,7 @@ class TerminalChart:
     horizon: float = 0.0
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        gpus = [gpu for gpu in self.gpus if not gpu.idle]
+        gpus = [gpu for gpu in self.gpus if gpu.end]
         horizon = self.horizon or max((gpu.end for gpu in gpus), default=0.0)
         if not horizon:
             return
@@ -37,9 +38,10 @@ class TerminalChart:
         names = [gpu_name(group[0]) + (f" +{len(group) - 1}" if len(group) > 1 else "") for group in groups]
         margin = min(max(map(cell_len, names), default=0), options.max_width // 3) + (4 if by_slice else 1)
         width = max(min(options.max_width, 120) - margin, 10)
+        short = ShortNames.of(gpus if by_slice else ())
         for name, group in zip(names, groups, strict=True):
             if by_slice:
-                for row, bar in enumerate(_slice_rows(group[0], horizon, width)):
+                for row, bar in enumerate(_slice_rows(group[0], horizon, width, short)):
                     yield Text.assemble(set_cell_size("" if row else name, margin - 4), f"{row:3} ", bar)
             else:
                 yield Text.assemble(set_cell_size(name, margin), (_load_bar(group, horizon, width), "cyan"))
@@ -48,7 +50,7 @@ class TerminalChart:
         yield Text(" " * margin + axis, style="dim", no_wrap=True)
 
 
-def _slice_rows(gpu: GpuPlan, horizon: float, width: int) -> Iterator[Text]:
+def _slice_rows(gpu: GpuPlan, horizon: float, width: int, short: ShortNames) -> Iterator[Text]:
     def column(time: float) -> int:
         return round(min(time, horizon) / horizon * width)
 
@@ -56,11 +58,12 @@ def _slice_rows(gpu: GpuPlan, horizon: float, width: int) -> Iterator[Text]:
         bar, drawn = Text(no_wrap=True), 0
         for instance in sorted((each for each in gpu.instances if row in each.slices), key=lambda each: each.ready_at):
             style = f"black on {colour_of(instance.profile)}"
-            spans = [(0.0, instance.ready_at, "busy", "reverse dim")] if instance.create_at is None else []
+            is_taken = instance.create_at is None or instance.service
+            spans = [(0.0, instance.ready_at, instance.service or "busy", "reverse dim")] if is_taken else []
             for start, end, name, look in spans + [(run.start, run.end, run.name, style) for run in instance.tasks]:
                 left, right = max(column(start), drawn), column(end)
                 if right > left:
-                    label = name if row == instance.start else ""
+                    label = short.fit(name, right - left - 1) if row == instance.start else ""
                     bar.append("·" * (left - drawn), "dim")
                     bar.append(set_cell_size(f"│{label}{'░' * width}", right - left), look)
                     drawn = right

@@ -11,7 +11,7 @@ from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.p
 )
 from ansible_collections.farfleet.node.plugins.plugin_utils.summary.wording import some
 
-from .labels import gpu_name, seconds
+from .labels import gpu_name, seconds, span
 
 _MOST_NAMES = 12
 
@@ -30,7 +30,9 @@ def _describe(instance: PlannedInstance) -> Text:
     runs = instance.tasks
     if runs:
         names = some([run.name for run in runs], _MOST_NAMES)
-        detail = f"{seconds(runs[0].start).removesuffix(' s')} to {seconds(runs[-1].end)}: {names}"
+        detail = f"{span(runs[0].start, runs[-1].end)}: {names}"
+    elif instance.service:
+        detail = f"replica of {instance.service}"
     elif math.isinf(instance.ready_at):
         detail = "busy"
     elif instance.destroy_at is not None:

@@ -1,15 +1,19 @@
 """Asks about batches, here or across an inventory."""
 
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import filterfalse
 from typing import Any
 
 import click
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import requests
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.batch import batches, own_store
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.patterns import is_pattern
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.report import (
+    DAMAGED,
     BatchReport,
     reports_in,
 )
@@ -18,7 +22,9 @@ from ansible_collections.farfleet.node.plugins.module_utils.core.host import Hos
 from ansible_collections.farfleet.node.plugins.module_utils.core.origin import Origin
 from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
 from ansible_collections.farfleet.node.plugins.module_utils.history.recording import Recorder
-from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import require_none, suggest
+from ansible_collections.farfleet.node.plugins.plugin_utils.actions import batch_changes
+from ansible_collections.farfleet.node.plugins.plugin_utils.actions.batch_changes import Finding
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import require_none
 from ansible_collections.farfleet.node.plugins.plugin_utils.summary.wording import counted, some
 
 from ..inventory.ansible_runs import run_module
@@ -35,17 +41,31 @@ class Answers:
     def batches(self) -> list[tuple[str, BatchReport]]:
         return [(host, batch) for host, result in self.results.items() for batch in reports_in(result)]
 
+    @property
+    def task_names(self) -> set[str]:
+        return {task.name for _, batch in self.batches for task in batch.tasks}
+
+    @property
+    def affected(self) -> dict[str, list[str]]:
+        return {host: result["affected"] for host, result in self.results.items() if result["affected"]}
+
+    @property
+    def failures(self) -> list[FarfleetError]:
+        damaged = [(host, " ".join(batch.problems)) for host, batch in self.batches if batch.state == DAMAGED]
+        return [FarfleetError(message, where=host) for host, message in (*self.errors.items(), *damaged)]
+
     def require_all(self) -> None:
-        require_none(FarfleetError(message, where=host) for host, message in self.errors.items())
+        require_none(self.failures)
 
 
 def ask(options: Mapping[str, Any], ansible: AnsibleOptions) -> Answers:
     given = {key: value for key, value in options.items() if value}
     if not ansible.inventory:
         host, store = Host.local(read_only=options["action"] == "status"), own_store()
-        found = batches(host) + (batches(host, store) if store.root != host.root else [])
+        stores = [host, store] if store.root != host.root else [host]
+        found = [batch for each in stores for batch in batches(host, each, with_damaged=True)]
         with Recorder.on_node(host, Origin.by_hand(f"farfleet {options['action']}"), "batch").watching():
-            return Answers({"": requests.act(found, given, Policy())}, {})
+            return Answers({"": requests.act(host, found, given, Policy())}, {})
     outcomes = sorted(run_module("batch", _literal(given), ansible).items())
     return Answers(
         {host: each.result for host, each in outcomes if each.status == "ok"},
@@ -53,22 +73,35 @@ def ask(options: Mapping[str, Any], ansible: AnsibleOptions) -> Answers:
     )
 
 
-def change(action: str, past: str, tasks: Sequence[str], name: str | None, ansible: AnsibleOptions) -> None:
-    answers = ask({"action": action, "name": name, "tasks": list(tasks)}, ansible)
-    affected = {host: result["affected"] for host, result in answers.results.items() if result["affected"]}
-    for host, names in affected.items():
+def change(
+    action: str, past: str, tasks: Sequence[str], name: str | None, ansible: AnsibleOptions, *, again: bool = False
+) -> Answers:
+    """Every host is looked at first, so that a misspelt task changes nothing anywhere.
+
+    The caller reports the answers' failures last, so that they hold up nothing else.
+    """
+    if tasks or again:
+        before = ask({"action": "status", "name": name}, ansible)
+        if faults := list(_faults(before, tasks, name, again=again)):
+            require_none([*before.failures, *faults])
+    answers = ask({"action": action, "name": name, "tasks": list(tasks), "again": again}, ansible)
+    for host, names in answers.affected.items():
         click.echo(f"{host}: " * bool(host) + f"{past} {counted(len(names), 'task')}: {some(names, 10)}")
-    answers.require_all()
+    if not answers.errors:
+        require_none(_faults(answers, (), name, again=False))
+    return answers
+
+
+def _faults(answers: Answers, tasks: Sequence[str], name: str | None, *, again: bool) -> Iterator[FarfleetError]:
     if name and not answers.batches:
-        raise InvalidInput(f"there is no batch of a workload {name!r}", remedy="See `farfleet status`.")
-    known = {task.name for _, batch in answers.batches for task in batch.tasks}
-    require_none(
-        InvalidInput(f"there is no task {task!r}", remedy=suggest(task, sorted(known)) if known else "")
-        for task in tasks
-        if task not in known
-    )
-    if not affected:
-        click.echo(f"There was nothing to {action}.", err=True)
+        yield InvalidInput(f"there is no batch of a workload {name!r}", remedy="See `farfleet status`.")
+        return
+    findings = {host: Finding.of(tasks, reports_in(result)) for host, result in answers.results.items()}
+    yield from batch_changes.faults(tasks, findings, again=again)
+    for task in filterfalse(is_pattern, batch_changes.unmatched(tasks, findings)):
+        close = get_close_matches(task, answers.task_names, n=1)
+        remedy = f"Did you mean {close[0]}?" if close else "See `farfleet status`."
+        yield InvalidInput(f"there is no task {task!r}", remedy=f"{remedy} Nothing was changed.")
 
 
 def _literal(value: Any) -> Any:

@@ -1,9 +1,10 @@
-"""One command's use of one GPU. However the command ends, the GPU is left as it was found."""
+"""One command's use of some GPUs. However the command ends, they are left as they were found."""
 
 import os
+import shutil
 import signal
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import date
@@ -12,104 +13,126 @@ from types import FrameType
 
 import click
 
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.plan import GpuPlan
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import (
     accounts,
+    aftercare,
     borrowing,
     cores,
     progress,
-    requests,
     timings,
 )
-from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.batch import (
-    Batch,
-    node_key,
-    own_store,
-)
+from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.batch import Batch, own_store
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.loop import Runner
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner.specs import TaskSpec
-from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, Locked, Refused
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, Refused, explained
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
 from ansible_collections.farfleet.node.plugins.module_utils.core.origin import Origin
 from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu import nvml, records
+from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.model import Gpu
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.nvml_session import SESSION
-from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.selection import select
 from ansible_collections.farfleet.node.plugins.module_utils.history.recording import Recorder
-from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Task
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import OFFLINE
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Delays, PoolGpu
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import sizes_to_try
 
+from . import earlier
+from .cards import Card, name_of
 from .narration import Narrator
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_RESUME = "The same command resumes the run, and repeats no finished task."
 
 
 class Interrupted(FarfleetError):
     kind = "interrupted"
 
     def __init__(self) -> None:
-        super().__init__("interrupted", remedy="The tasks were ended, and the GPU is as it was.")
+        super().__init__("interrupted", remedy="The tasks were ended.")
+
+
+class HungUp(FarfleetError):
+    kind = "interrupted"
+
+    def __init__(self) -> None:
+        super().__init__("the terminal was closed", remedy=_RESUME)
 
 
 class Session:
-    """On a whole card the node is opened read-only, so that nothing can make a mutating NVML call."""
+    """If every card is used whole the node is opened read-only, so that nothing can make a mutating NVML call."""
 
-    def __init__(self, device: str, narrator: Narrator, *, no_mig: bool, allow: Sequence[str], step: bool) -> None:
-        (self.gpu,) = select(nvml.Reader(Host.local(read_only=True)).snapshot(with_instances=False), [device])
-        self.is_whole = no_mig or not self.gpu.mig_capable
-        self.model = replace(self.gpu.model, profiles=()) if self.is_whole else self.gpu.model
-        self.host, self.narrator = Host.local(read_only=self.is_whole), narrator
-        self.login = accounts.login_user(self.host)
-        self.batch = Batch(self.host, f"run on {self.gpu}", own_store())
+    # Known once the GPUs are held.
+    batch: Batch
+
+    def __init__(
+        self,
+        gpus: Sequence[Gpu],
+        narrator: Narrator,
+        *,
+        no_mig: bool,
+        allow: Sequence[str],
+        step: bool = False,
+        login: str | None = None,
+    ) -> None:
+        self.cards, self.no_mig = [Card(gpu, no_mig or not gpu.mig_capable) for gpu in gpus], no_mig
+        self.is_whole = all(card.is_whole for card in self.cards)
+        self.host, self.store, self.narrator = Host.local(read_only=self.is_whole), own_store(), narrator
+        self.login = login or accounts.login_user(self.host)
         self._policy, self._step = Policy.from_json({"allow": allow}), step
-        self._settings = progress.BatchSettings(
+        self.settings = progress.BatchSettings(
             logs=os.path.abspath(f"logs-{date.today().isoformat()}"),
             log_user=self.login,
             detached=False,
             # Only root can put a task into a partition.
             partition=None if os.geteuid() == 0 else False,
         )
+        # Whether this command carries on a run that was cut off.
+        self.is_resuming = False
         self._runner: Runner | None = None
-        self._is_interrupted = self._is_interruptible = False
+        self._stopped_by: Interrupted | HungUp | None = None
+        self._is_interruptible = False
 
-    def pool_gpu(self) -> PoolGpu:
-        count = cores.core_limit(self.host, cores.partitions(self.host), self._settings.partition, [self.gpu])
-        delays = {name: Delays(*pair) for name, pair in self.delays().items()}
-        return PoolGpu("", self.gpu.index, self.model, self.gpu.uuid, count, delays=delays)
+    def __str__(self) -> str:
+        return name_of(self._gpus)
 
-    def delays(self) -> dict[str, list[float]]:
-        return dict(timings.load(self.batch.store).delays.get(self.model.key, {}))
+    @property
+    def _gpus(self) -> list[Gpu]:
+        return [card.gpu for card in self.cards]
 
-    def measured(self, tasks: Sequence[Task], specs: Mapping[str, TaskSpec]) -> dict[str, dict[str, float | None]]:
-        """Return what the cache has of each task, by profile."""
-        key, cache = node_key(self.batch.store), timings.load(self.batch.store).tasks.get(self.model.key, {})
-        return {task.name: cache.get(specs[task.name].fingerprint(key).content, {}) for task in tasks}
+    def pool_gpus(self) -> list[PoolGpu]:
+        def pooled(card: Card) -> PoolGpu:
+            delays = {name: Delays(*pair) for name, pair in self.delays(card).items()}
+            gpu = PoolGpu(OFFLINE, card.gpu.index, card.gpu.model, card.gpu.uuid, count, delays=delays)
+            return replace(gpu, strategy="none") if card.is_whole else gpu
+
+        count = self._core_limit()
+        return list(map(pooled, self.cards))
+
+    def _core_limit(self) -> int | None:
+        """Outside a partition, tasks get only the cores that this command may use."""
+        partitions = cores.partitions(self.host)
+        if partitions and self.settings.partition is None:
+            return cores.core_limit(self.host, partitions, None, self._gpus)
+        return len(cores.cores_of(self.host, frozenset(os.sched_getaffinity(0))))
+
+    def delays(self, card: Card) -> dict[str, list[float]]:
+        return dict(timings.load(self.store).delays.get(card.model.key, {}))
 
     @contextmanager
-    def holding_gpu(self) -> Iterator[None]:
+    def holding_gpus(self, file: str | None = None, batch_name: str | None = None) -> Iterator[None]:
+        """`file` is the absolute path of the tasks to run, by which a run that was cut off is recognised."""
         with ExitStack() as stack:
-            try:
-                stack.enter_context(self.batch.store.lock(0, requests.session_lock(self.batch)))
-            except Locked as error:
-                raise Locked("another farfleet command is using it", where=str(self.gpu), remedy="Wait.") from error
-            self.batch.refresh()
-            self._require_free()
+            self.batch = stack.enter_context(earlier.claimed(self.host, self.store, self._gpus, file, batch_name))
+            self.is_resuming = earlier.is_cut_off(self.batch, file)
+            related = earlier.on_gpus(self.host, self.store, [gpu.uuid for gpu in self._gpus])
+            others = [each for each in related if each.workload != self.batch.workload]
+            self._require_free([self.batch, *others])
             for number in _STOP_SIGNALS:
                 # Under nohup SIGHUP is ignored, and stays so.
                 if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-                    stack.callback(signal.signal, number, signal.signal(number, self._interrupt))
+                    stack.callback(signal.signal, number, signal.signal(number, self._on_signal))
             if not self.is_whole:
                 stack.enter_context(SESSION.kept_open())
-                history = Recorder.on_node(
-                    self.host, Origin.by_hand(f"farfleet {click.get_current_context().info_name}"), "mig"
-                )
-                self.pause(f"enable MIG on {self.gpu}")
-                with self.host.lock(self._policy.lock_timeout), history.watching():
-                    borrowing.borrow(self.batch, self.gpu.uuid, self._policy)
-                stack.callback(self._give_back, history)
-                self.narrator.info(f"MIG is on for {self.gpu} ({self.gpu.model.key})")
-                self.model = nvml.Reader(self.host).gpu(self.gpu.uuid).model
+                stack.enter_context(self._borrowed(others))
             stack.callback(self._stop_tasks)
             if self.batch.progress.is_open and self.batch.progress.assignment.settings.profiling:
                 self._follow(cancelled=True)
@@ -117,7 +140,7 @@ class Session:
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
-        """Outside this block a signal is only noted, so that it cannot leave the GPU half changed."""
+        """Outside this block a signal is only noted, so that it cannot leave a GPU half changed."""
         self._is_interruptible = True
         try:
             self._require_uninterrupted()
@@ -131,57 +154,42 @@ class Session:
                 click.echo(f"Press Enter to {next_stage}.", err=True)
                 sys.stdin.readline()
 
-    def profile(
-        self, tasks: Sequence[Task], specs: Mapping[str, TaskSpec], *, again: bool = False, every_size: bool = False
-    ) -> None:
-        """Measure what the cache lacks. With `every_size`, time the instances that no task is tried on too."""
-        cached, wanted = self.measured(tasks, specs), {}
-        for task in tasks:
-            if untried := [name for name in sizes_to_try(task, self.model) if again or name not in cached[task.name]]:
-                wanted[task.name] = specs[task.name], untried
-        plain = [each.name for each in self.model.profiles if each.is_plain and every_size]
-        untimed = [name for name in plain if again or name not in self.delays()]
-        if not wanted and not untimed:
-            return
-        if self.batch.progress.is_open:
-            raise Refused(
-                "a run that was killed has yet to finish, and profiling needs the GPU to itself",
-                where=str(self.gpu),
-                remedy="Resume it with the same task file, or end it with `farfleet cancel`.",
-            )
-        self.pause("profile")
-        self.narrator.info(f"Profiling: {sum(len(profiles) for _, profiles in wanted.values())} trials, one at a time")
-        self._run(*timings.trials(replace(self.gpu, model=self.model), wanted, untimed, self._settings))
-        # A size that was not tried must not pass for one that failed.
-        if self.batch.progress.with_status(progress.CANCELLED):
-            raise FarfleetError("profiling was cancelled", remedy="What it measured is cached for the next command.")
+    def execute(self, assignment: progress.Assignment, specs: Mapping[str, TaskSpec]) -> None:
+        """Run a batch that owes nothing to the one before, such as one of trials."""
+        self.batch.submit(assignment, specs, afresh=True)
+        self.follow()
 
-    def resumes(self, tasks: Sequence[Task]) -> bool:
-        """True if a run of these tasks, or some of them, was killed."""
-        earlier = self.batch.progress
-        return earlier.is_open and earlier.assignment.places().keys() <= {task.name for task in tasks}
-
-    def run(self, planned: GpuPlan, specs: Mapping[str, TaskSpec]) -> None:
-        self.pause("run the tasks")
-        if self.batch.progress.is_open:
-            self.narrator.info("Resuming a run that was killed: what it finished is not repeated")
-        self._run(progress.Assignment((planned,), {}, self._settings), specs)
-
-    def _run(self, assignment: progress.Assignment, specs: Mapping[str, TaskSpec]) -> None:
-        self.batch.submit(assignment, specs, afresh=not self.batch.progress.is_open)
+    def follow(self) -> None:
+        """Return when the batch has ended."""
         self._follow()
         self._require_uninterrupted()
+
+    def forget_other_runs(self) -> None:
+        """`status` and `retry` know only the latest run on each GPU."""
+        for other in earlier.on_gpus(self.host, self.store, [gpu.uuid for gpu in self._gpus]):
+            if other.workload != self.batch.workload and not borrowing.has_borrowed_gpu(other):
+                shutil.rmtree(other.folder)
+
+    @property
+    def is_cut_off(self) -> bool:
+        return isinstance(self._stopped_by, HungUp) or self.narrator.is_unheard
 
     def _follow(self, *, cancelled: bool = False) -> None:
         listener = partial(self.narrator.tell, self.batch)
         self._runner = Runner(self.batch)
-        if cancelled or self._is_interrupted:
+        if cancelled:
             self._runner.cancel()
+        self._tell_runner()
         self.batch.listeners.append(listener)
         try:
             self._runner.run()
-        except BaseException:
-            self._runner.abandon()
+        except BaseException as error:
+            if cancelled or self._is_cancelled or self.batch.progress.assignment.settings.profiling:
+                self._runner.abandon()
+            elif isinstance(error, OSError):
+                # As on a full disk. The tasks go on, and their supervisors can still record how they end.
+                failure = explained(error)
+                raise FarfleetError(failure.cause, where=failure.where, remedy=f"Put that right. {_RESUME}") from error
             raise
         finally:
             self._runner = None
@@ -189,35 +197,91 @@ class Session:
         timings.cache_results(self.batch)
 
     def _stop_tasks(self) -> None:
-        """After Ctrl-C, also end the tasks of a killed run that had not been resumed yet."""
-        if self._is_interrupted and self.batch.progress.is_open:
+        """After Ctrl-C, also end the tasks of a cut-off run that had not been resumed yet."""
+        if self._is_cancelled and self.batch.progress.is_open:
             self._follow(cancelled=True)
 
-    def _give_back(self, history: Recorder) -> None:
-        # If a killed run could not be resumed, its tasks that are still running keep the GPU.
-        if not self.batch.live_attempts():
-            with history.watching():
-                requests.give_back(self.batch, replace(self._policy, lock_timeout=float("inf")))
-            self.narrator.info(f"{self.gpu} is as it was found")
+    @contextmanager
+    def _borrowed(self, others: Sequence[Batch]) -> Iterator[None]:
+        gpus = [card.gpu for card in self.cards if not card.is_whole]
+        uuids = [gpu.uuid for gpu in gpus]
+        origin = Origin.by_hand(f"farfleet {click.get_current_context().info_name}")
+        history = Recorder.on_node(self.host, origin, "mig")
+        self.pause(f"enable MIG on {name_of(gpus)}")
+        with self.host.lock(self._policy.lock_timeout), history.watching():
+            for other in others:
+                borrowing.give_back(other, uuids)
+            borrowing.borrow(self.batch, uuids, self._policy)
+        has_succeeded = False
+        try:
+            self._give_back(history, borrowing.loans(self.batch).keys() - uuids, must=False)
+            # The driver may name the profiles differently now that MIG is on.
+            reader = nvml.Reader(self.host)
+            self.cards = [card if card.is_whole else Card(reader.gpu(card.gpu.uuid), False) for card in self.cards]
+            for gpu in gpus:
+                self.narrator.info(f"MIG is on for {gpu} ({gpu.model.key})")
+            yield
+            has_succeeded = True
+        finally:
+            if self.batch.live_attempts():
+                aftercare.start(self.batch)
+                self.narrator.info("Running tasks go on, and the GPUs are given back when those have ended")
+            else:
+                self._give_back(history, uuids, must=has_succeeded)
 
-    def _require_free(self) -> None:
-        record = records.load(self.host).get(self.gpu.uuid)
-        if record and record.held and record.owner != self.batch.owner:
-            raise Refused(f"the batch of {record.owner} is running on it", where=str(self.gpu), remedy="Wait.")
-        if self.is_whole and self.gpu.mig_enabled:
-            raise Refused(
-                "MIG is on, so no task can have the whole card",
-                where=str(self.gpu),
-                remedy="Leave out --no-mig, or switch MIG off first. Nothing was changed.",
-            )
+    def _give_back(self, history: Recorder, uuids: Collection[str], *, must: bool) -> None:
+        """Unless it `must` succeed, a failure is only told, so that it hides no other."""
+        if not uuids:
+            return
+        try:
+            with self.host.lock(float("inf")), history.watching():
+                restored = borrowing.give_back(self.batch, uuids)
+        except (FarfleetError, OSError) as error:
+            if must:
+                raise
+            self.narrator.error(f"A GPU was not given back: {explained(error)} `farfleet cancel` tries again.")
+            return
+        for gpu in sorted(restored, key=lambda each: each.index):
+            self.narrator.info(f"{gpu} is as it was found")
 
-    def _interrupt(self, number: int, frame: FrameType | None) -> None:
-        self._is_interrupted = True
+    def _require_free(self, by_hand: Sequence[Batch]) -> None:
+        stored, lent = records.load(self.host), {each.owner: borrowing.loans(each) for each in by_hand}
+        for card in self.cards:
+            gpu, record = card.gpu, stored.get(card.gpu.uuid)
+            if card.is_whole and any(gpu.uuid in loans for loans in lent.values()):
+                remedy = "Resume that without --no-mig, or end it with `farfleet cancel`."
+                raise Refused("a command that was cut off has borrowed it", where=str(gpu), remedy=remedy)
+            if record and record.held and gpu.uuid not in lent.get(record.owner, ()):
+                remedy = "Let it finish, or end it with `farfleet cancel`. Nothing was changed."
+                raise Refused(f"the batch of {record.owner} is running on it", where=str(gpu), remedy=remedy)
+            if card.is_whole and gpu.mig_enabled:
+                raise Refused(
+                    "MIG is on, so no task can have the whole card",
+                    where=str(gpu),
+                    remedy="Leave out --no-mig, or switch MIG off first. Nothing was changed.",
+                )
+        self._policy.require(borrowing.displacing(self.host, (card.gpu for card in self.cards if card.is_whole)))
+
+    @property
+    def _is_cancelled(self) -> bool:
+        return isinstance(self._stopped_by, Interrupted)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if not self._is_cancelled:
+            self._stopped_by = HungUp() if number == signal.SIGHUP else Interrupted()
         if self._runner:
-            self._runner.cancel()
+            self._tell_runner()
         elif self._is_interruptible:
-            raise Interrupted
+            self._require_uninterrupted()
+
+    def _tell_runner(self) -> None:
+        """A dropped connection ends no task, except a trial, which would be timed by nobody."""
+        if self._runner and self._stopped_by:
+            if self._is_cancelled or self.batch.progress.assignment.settings.profiling:
+                self._runner.cancel()
+            else:
+                self._runner.leave(self._stopped_by)
 
     def _require_uninterrupted(self) -> None:
-        if self._is_interrupted:
-            raise Interrupted
+        if self._stopped_by:
+            raise self._stopped_by

@@ -14,7 +14,8 @@ from ansible_collections.farfleet.node.plugins.module_utils.core.errors import F
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.workload import spec_of, unrunnable
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs import schemas
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import read_text
-from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Task, read_manifest
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Manifest, Task, read_manifest
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.other_files import TABLE, is_table
 
 _MANIFEST_SUFFIXES = (".yml", ".yaml", ".json")
 _MANIFEST_KEY = re.compile(r"^version:", re.MULTILINE)
@@ -26,13 +27,21 @@ class TaskFile:
     is_manifest: bool
     tasks: tuple[Task, ...]
     specs: dict[str, TaskSpec]
+    services: tuple[str, ...] = ()
+
+    def spec_of(self, task: Task) -> TaskSpec:
+        return self.specs[task.name]
 
 
 def read_task_file(path: Path, login: str) -> TaskFile:
     """Everything that can be checked is, before any task runs. Paths are relative to the working directory."""
     text = read_text(path)
     is_manifest = path.suffix.lower() in _MANIFEST_SUFFIXES or bool(_MANIFEST_KEY.search(text))
-    tasks = read_manifest(path).tasks if is_manifest else _parse_lines(text, path)
+    manifest = read_manifest(path) if is_manifest else Manifest(parse_lines(text, path))
+    tasks, services = manifest.tasks, tuple(each.name for each in manifest.services)
+    if services and not tasks:
+        remedy = "A command gives its GPUs back when it ends. Declare the file in `farfleet_reconcile` instead."
+        raise InvalidInput("it has only services, which need instances that stay", where=str(path), remedy=remedy)
     if not tasks:
         raise InvalidInput("there is no task in it", where=str(path), remedy="Add one.")
     schemas.require_none(unrunnable(tasks))
@@ -41,10 +50,10 @@ def read_task_file(path: Path, login: str) -> TaskFile:
     if not is_manifest:
         for name, spec in specs.items():
             specs[name] = replace(spec, script=hashlib.sha256(_script(spec).read_bytes()).hexdigest())
-    return TaskFile(path, is_manifest, tasks, specs)
+    return TaskFile(path, is_manifest, tasks, specs, services)
 
 
-def _parse_lines(text: str, path: Path) -> tuple[Task, ...]:
+def parse_lines(text: str, path: Path) -> tuple[Task, ...]:
     tasks: dict[str, Task] = {}
     faults, limit = list[InvalidInput](), schemas.load("workload")["properties"]["tasks"]["maxItems"]
     for number, line in enumerate(re.split(r"\r\n?|\n", text), start=1):
@@ -59,13 +68,17 @@ def _parse_lines(text: str, path: Path) -> tuple[Task, ...]:
         name, directory, script = words
         command = ("sh", f"./{script}" if script.startswith(("-", "+")) else script)
         tasks[name] = Task(name, command=command, dir=directory, where=partial(str, where))
+    if faults and is_table(text):
+        raise InvalidInput(TABLE[0], where=str(path), remedy=TABLE[1])
     schemas.require_none(faults)
     return tuple(tasks.values())
 
 
 def _line_fault(words: list[str], tasks: dict[str, Task]) -> tuple[str, str] | None:
-    if re.search(r"[\x00-\x1f\x7f-\x9f]", "".join(words)):
+    if re.search(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]", "".join(words)):
         return "this line has a control character", "Save the file as plain UTF-8 text."
+    if len(words) != 3 and len(" ".join(words).split()) == 3:
+        return "a no-break or other special space parts these fields", "Type the spaces again."
     if len(words) != 3:
         remedy = "Write `name directory script`. For a name or path with a blank in it, use a manifest."
         return f"this line has {len(words)} field{'s' * (len(words) > 1)}, not 3", remedy

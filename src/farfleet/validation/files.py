@@ -1,6 +1,7 @@
 """Checks a manifest, a plan, a mig-parted file or Kubernetes objects, without any host."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +15,36 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents imp
     VariablesLoader,
     read_document,
     read_documents,
+    read_text,
 )
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import read_manifest
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.guesses import with_guesses
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PoolGpu
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import misfits
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.slips import slips
 
+from ..running.taskfile import parse_lines
+from .demand import unserved
 from .findings import Findings, Level
 from .hardware import Gpus
 
 
 def check_manifest(path: Path, gpus: Gpus | None, findings: Findings) -> None:
-    tasks = read_manifest(path).tasks
+    manifest = read_manifest(path)
+    for slip in slips(manifest.tasks, manifest.services, gpus or ()):
+        findings.add(Level.WARNING, slip)
     if gpus is None:
         return
-    unmeasured = [task for task in tasks if not task.seconds and (task.command or task.image)]
-    if unmeasured:
-        findings.unchecked("whether a task without `seconds` fits is known once it is profiled", unmeasured[0].where())
-    timed = [task for task in tasks if task.seconds or not (task.command or task.image)]
-    findings.errors(misfits(timed, [PoolGpu("", index, model) for index, model in enumerate(gpus)]))
+    pool = [PoolGpu("", index, model) for index, model in enumerate(gpus)]
+    # --gpus says nothing of nodes here.
+    findings.errors(unserved([replace(each, spare=False) for each in manifest.services], pool, str(path)))
+    findings.errors(misfits(with_guesses(manifest.tasks, pool), pool))
+
+
+def check_task_list(path: Path, findings: Findings) -> None:
+    findings.files.add(path)
+    parse_lines(read_text(path), path)
+    findings.unchecked("this is a FAR task file; whether its scripts exist depends on where it is run", path)
 
 
 def check_plan(path: Path, findings: Findings) -> None:

@@ -76,8 +76,10 @@ class CheckedHost:
             return error
         value = self.known[variable]
         if error.where.startswith(variable):
-            parts = re.findall(r"\[(\d+)\]|([^.\[]+)", error.where.removeprefix(variable))
-            where = value.locate([key or int(position) for position, key in parts])
+            # A sweep's combination, or a count of like places, may follow the place.
+            place, *more = re.split(r"(?= \(\S+=| and [\d,]+ more$)", error.where.removeprefix(variable), maxsplit=1)
+            parts = re.findall(r"\[(\d+)\]|([^.\[]+)", place)
+            where = value.locate([key or int(position) for position, key in parts]) + "".join(more)
         else:
             options = (at for at in places_of(error.where, value.data) if all(isinstance(key, str) for key in at))
             where = ": ".join(filter(None, [value.locate(next(options, ())), error.where]))

@@ -12,6 +12,7 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.conf
     AnsibleConfig,
 )
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.context import project_folders
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.other_files import TABLE
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import suggest
 
 from . import files, pools
@@ -66,10 +67,16 @@ class _Validation:
             self._check_variables([path], path.parent)
         elif kind in LOOSE_KINDS:
             self.loose[path] = kind
+        elif kind is Kind.TASK_LIST:
+            files.check_task_list(path, self.findings)
+        elif kind is Kind.TABLE:
+            raise InvalidInput(TABLE[0], where=str(path), remedy=TABLE[1])
         elif kind in (Kind.VAULT, Kind.PLAYBOOK):
             self.findings.unchecked(kind.value, path)
         else:
-            remedy = "An inventory has `hosts`, a manifest has `tasks`, and variables start with farfleet_."
+            remedy = (
+                "An inventory has `hosts`, a manifest has `tasks` or `services`, and variables start with farfleet_."
+            )
             raise InvalidInput("there is nothing here that farfleet knows", where=f"{path}:1", remedy=remedy)
 
     def check_loose_files(self) -> None:
@@ -211,7 +218,7 @@ def _inventories_among_files(folder: Path) -> list[list[Path]]:
     has_variables = any((folder / name).is_dir() for name in VARIABLE_FOLDERS)
     if not (certain or (has_variables and any(kind in INVENTORY_KINDS for kind in kinds.values()))):
         return []
-    has_other_files = any(kind in (*LOOSE_KINDS, Kind.PLAYBOOK) for kind in kinds.values())
+    has_other_files = any(kind in (*LOOSE_KINDS, Kind.PLAYBOOK, Kind.TASK_LIST, Kind.TABLE) for kind in kinds.values())
     return [[entry] for entry in certain] if has_other_files else [[folder]]
 
 

@@ -16,17 +16,18 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.d
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.pools import PoolTerms, form_pools
 from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile.workload import Workload
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Place, read_document
-from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import (
-    Manifest,
-    model_identity,
-    read_manifest,
-)
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.manifest import Manifest, read_manifest
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.tables import model_identity
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.guesses import with_guesses
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PoolGpu
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.sizes import misfits
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.slips import slips
 
 from .adapter.inventory import Inventory
-from .findings import Findings, flatten
+from .demand import unserved
+from .findings import Findings, Level, flatten
 from .hosts import CheckedHost
+from .spellings import check_inline_manifest
 
 VARIABLE = "farfleet_reconcile"
 REPLAN = "Run `farfleet plan -i INVENTORY --out FILE`, or site.yml, and commit the plan."
@@ -83,6 +84,7 @@ def _check_pool(
     if isinstance(declaration["workload"], str):
         findings.files.add(first.find_file(declaration["workload"]))
     workload = Workload.load(declaration, first.find_file, read, pulled=is_pulled)
+    check_inline_manifest(first, findings)
     marked = [host.name for host in members if host.is_under_repair]
     working = [host for host in members if not host.is_under_repair]
     if not working:
@@ -90,7 +92,11 @@ def _check_pool(
     # With `mode: run`, a host under repair keeps its tasks, so the rest need not have room for them.
     planned = working if workload.options.static else members
     # Without an inventory, `--gpus` gives the GPUs of the whole pool.
-    if (has_all_hosts or not has_inventory) and all(host.gpus is not None for host in planned):
+    knows_gpus = (has_all_hosts or not has_inventory) and all(host.gpus is not None for host in planned)
+    models = [gpu.model for host in planned for gpu in _usable_gpus(host)] if knows_gpus else []
+    for slip in slips(workload.tasks, workload.services, models):
+        findings.add(Level.WARNING, first.with_line(slip, VARIABLE))
+    if knows_gpus:
         _check_fit(workload, planned, marked if workload.options.static else (), findings)
     path = None
     with suppress(InvalidInput):
@@ -119,16 +125,18 @@ def _check_fit(workload: Workload, members: Sequence[CheckedHost], left_out: Seq
                 findings.error(cause, "Indices start at 0.", host.locate("reconcile", "devices", position), host.name)
     if not gpus:
         raise InvalidInput(f"{without}the declared hardware leaves the pool no GPU", remedy="List GPUs in `devices`.")
-    # With `profile`, the tasks that have no times are measured first.
-    tasks = [task for task in workload.tasks if task.seconds or not workload.profile]
-    errors = (InvalidInput(without + each.cause, where=each.where, remedy=each.remedy) for each in misfits(tasks, gpus))
+    # With `mode: run` too, a host under repair serves no replica.
+    serving = [gpu for host in members if not host.is_under_repair for gpu in _usable_gpus(host)]
+    found = [*unserved(workload.services, serving, ""), *misfits(with_guesses(workload.tasks, gpus), gpus)]
+    errors = (InvalidInput(without + each.cause, where=each.where, remedy=each.remedy) for each in found)
     findings.errors(members[0].with_line(error, VARIABLE) for error in errors)
 
 
 def _usable_gpus(host: CheckedHost) -> list[PoolGpu]:
     """Return the GPUs that the workload may use. All count if `devices` has UUIDs, which only the node can match."""
     devices, claimed = host.variable(VARIABLE).get("devices"), _claimed_by_mig(host)
-    strategy: Any = "none" if (host.variable("farfleet_scheduler") or {}).get("mig_strategy") == "none" else "mixed"
+    declared = (host.variable("farfleet_scheduler") or {}).get("mig_strategy")
+    strategy: Any = declared if declared in ("none", "single") else "mixed"
     return [
         PoolGpu(host.name, index, model, strategy=strategy)
         for index, model in enumerate(host.gpus or ())
@@ -172,10 +180,10 @@ def _staleness(
         yield ["hosts"], "hosts have joined the pool" if name in by_name else left, name
     if by_name.keys() != plan.stamps.keys():
         return
-    basis = workload.basis(list(by_name))
+    basis = workload.basis(list(by_name), marked)
     outdated = next((name for name, stamp in plan.stamps.items() if stamp.basis != basis and name not in marked), None)
     if outdated:
-        yield ["hosts", outdated, "basis"], "the tasks or the settings have changed", None
+        yield ["hosts", outdated, "basis"], "the manifest or the settings have changed", None
         return
     planned: dict[str, dict[int, str]] = defaultdict(dict)
     for gpu in plan.gpus:

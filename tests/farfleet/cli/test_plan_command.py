@@ -70,6 +70,14 @@ def test_a_chart_keeps_names_as_text_and_is_reproducible(workload, tmp_path):
     assert (tmp_path / "a.svg").read_bytes() == (tmp_path / "b.svg").read_bytes()
 
 
+def test_a_chart_is_valid_whatever_a_host_is_called(tmp_path):
+    plan = make_plan(
+        [task("a", {"1g": 5})], [gpu("A30", node=name) for name in ("m", "n\ufffe\x01")], PlanOptions(algorithm="far")
+    )
+    write_gantt({"Planned": plan.gpus}, tmp_path / "a.svg")
+    assert any(text.startswith("n\ufffd\ufffd") for text in svg_texts(tmp_path / "a.svg"))
+
+
 def test_charts_of_a_busy_fleet(tmp_path):
     gpus = [gpu("A30", ("2g.12gb@0", 3), node=f"n{at // 8}", index=at % 8) for at in range(64)]
     plan = make_plan([task(f"t{at}", {"2g": 5}) for at in range(256)], gpus, PlanOptions(algorithm="far"))
@@ -161,3 +169,19 @@ def test_the_examples_give_the_same_plan_in_another_process(name, gpus):
     environment = {**os.environ, "PYTHONHASHSEED": "7", "PYTHONPATH": str(ROOT / "src")}
     other = subprocess.check_output([sys.executable, "-m", "farfleet", "plan", *arguments], env=environment, text=True)
     assert other == run(*arguments).stdout
+
+
+def test_the_manuals_picture_of_services_is_what_the_command_prints():
+    result = run(EXAMPLES / "services.yml", "--gpus", "H100-80GB:16")
+    shown = "\n".join(line.rstrip() for line in result.stdout.splitlines())
+    assert f"```text\n{shown}\n```" in (ROOT / "docs/services.md").read_text()
+
+
+def test_a_plan_of_services_and_tasks_names_each_replicas_service(tmp_path, workload):
+    services = [{"name": name, "replicas": 1, "size": "1g"} for name in ("[red]a", "b")]
+    workload.write_text(json.dumps({**json.loads(workload.read_text()), "services": services}))
+    plan = json.loads(run(workload, "--gpus", "A30:2", "--json").stdout)
+    named = [each["service"] for card in plan["gpus"] for each in card["instances"] if "service" in each]
+    assert (sorted(named), plan["services"]["gpus"], plan["services"]["would_free"]) == (["[red]a", "b"], 1, 0)
+    assert "replica of [red]a" in run(workload, "--gpus", "A30:2", "--gantt", tmp_path / "chart.svg").stdout
+    assert ">[red]a<" in (tmp_path / "chart.svg").read_text()

@@ -250,3 +250,15 @@ def test_what_needs_a_vault_or_a_lookup_is_marked(repository):
     text = repository.text()
     assert "it is refused, for lack of the opt-in drain, if an instance is destroyed" in text
     assert "Vaulted values have changed, and were not read: inventory/group_vars/all.yml." in text
+
+
+def test_a_change_of_services_is_worded_and_no_secret_is_shown(repository):
+    def declared(*services):
+        return {"reconcile": {"workload": {"version": 1, "services": list(services)}, "pool": "gpus"}}
+
+    embed = {"name": "embed", "replicas": 4, "size": "1g", "env": {"TOKEN": "hunter1"}}
+    grown = {**embed, "replicas": 9, "env": {"TOKEN": "hunter2"}}
+    change(repository, declared(embed), declared(grown, {"name": "chat", "replicas": 1, "size": "3g"}), hardware=H100)
+    text = repository.text()
+    assert "1 service added: chat 1 service edited (in replicas, env): embed embed: 4 replicas → 9 replicas" in text
+    assert repository.json()["counts"] == {"to change": 3} and "hunter" not in text

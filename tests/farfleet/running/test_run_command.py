@@ -4,9 +4,6 @@ import json
 import os
 import re
 import signal
-import subprocess
-import sys
-from datetime import date
 from pathlib import Path
 
 import pytest
@@ -14,74 +11,12 @@ import yaml
 from click.testing import CliRunner
 
 from ansible_collections.farfleet.node.plugins.module_utils import agent
-from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
 from ansible_collections.farfleet.node.plugins.module_utils.core.request import Request
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu import nvml_writer
 from farfleet.cli.main import cli
-from farfleet.simulator import GpuSpec, SimulatedNode
-from tests.support.batches import Trace, is_running, kill_batches
+from tests.support.batches import is_running
+from tests.support.commands import FOUND, farfleet, in_background, log, manifest, scripts, untouched
 from tests.support.history import history_of
-
-PYTHON = sys.executable
-ON_NODE = """
-import sys
-from farfleet.cli.main import main
-from farfleet.simulator import SimulatedNode
-with SimulatedNode("node").activate():
-    main()
-"""
-FOUND = ["1g.6gb@1", "2g.12gb@2:1c,1c"]
-
-
-@pytest.fixture
-def node(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("SUDO_USER", raising=False)
-    made = SimulatedNode.create("node", gpus=["A30", GpuSpec("A30", layout=FOUND), "L4"], systemd=False)
-    yield made
-    kill_batches(made)
-
-
-@pytest.fixture
-def trace(tmp_path):
-    return Trace(tmp_path)
-
-
-def farfleet(*arguments, fails=False, typed=None):
-    """Return the result; its `text` is all that was printed, the error included."""
-    with SimulatedNode("node").activate():
-        result = CliRunner().invoke(cli, list(map(str, arguments)), input=typed)
-    if result.exception and not isinstance(result.exception, FarfleetError | SystemExit):
-        raise result.exception
-    result.text = result.output + str(result.exception or "")
-    assert bool(result.exit_code) == fails, result.text
-    return result
-
-
-def in_background(*arguments):
-    return subprocess.Popen([PYTHON, "-c", ON_NODE, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-
-
-def scripts(**bodies):
-    Path("jobs").mkdir(exist_ok=True)
-    for name, body in bodies.items():
-        Path("jobs", f"{name}.sh").write_text(body + "\n")
-    Path("tasks.txt").write_text("".join(f"{name}\tjobs  {name}.sh\n" for name in bodies))
-    return "tasks.txt"
-
-
-def manifest(*tasks):
-    Path("tasks.yml").write_text(yaml.safe_dump({"version": 1, "tasks": list(tasks)}))
-    return "tasks.yml"
-
-
-def log(name):
-    return Path(f"logs-{date.today()}", f"{name}.log").read_text()
-
-
-def untouched(node):
-    owned = node.path("/var/lib/farfleet/gpus.json").exists()
-    return (node.mode(0), node.layout(1), owned) == ((False, False), FOUND, False)
 
 
 def test_the_authors_task_file_is_profiled_once_planned_and_run(node, monkeypatch):
@@ -203,7 +138,7 @@ def test_a_task_that_failed_on_every_size_does_not_keep_a_killed_run_from_resumi
 
     resumed = farfleet("run", 1, tasks, fails=True)
 
-    assert "Task broken has no times" in resumed.stderr and "1 of 2 tasks did not succeed" in resumed.text
+    assert "Task broken failed its trial" in resumed.stderr and "1 of 2 tasks did not succeed" in resumed.text
     assert trace.started == trace.ended == ["slow"] and untouched(node)
 
 

@@ -274,7 +274,8 @@ def commit_plan(write):
 @pytest.mark.parametrize(
     ("name", "text", "words"),
     [
-        ("tasks.yml", TASKS.replace("5", "6"), "the tasks or the settings have changed"),
+        ("tasks.yml", TASKS.replace("5", "6"), "the manifest or the settings have changed"),
+        ("tasks.yml", TASKS + "services: [{name: s, replicas: 1, size: 1g}]", "the manifest or the settings"),
         ("inventory/more.yml", "gpus: {hosts: {n3: }}", "hosts have joined the pool"),
         ("inventory/host_vars/n2.yml", H100.replace("H100-80GB", "H200"), "farfleet_hardware has H200"),
         ("inventory/host_vars/n2.yml", H100.replace("2", "3"), "it lacks GPU 2"),
@@ -411,3 +412,23 @@ def test_the_drivers_root_is_known_and_checked(write, value, fault):
 
     assert run(level="warning") == []
     assert [line.startswith(f"{GROUP}:1") and fault in line for line in run()] == [True] * bool(fault)
+
+
+@pytest.mark.parametrize(
+    ("service", "more", "words"),
+    [
+        ("replicas: 29, size: 1g", "", "'s' lacks 1 of its 29 replicas. It would take 1 more GPU (H100-80GB)"),
+        ("replicas: 1, memory_gb: 81", "", "no size has 81 GB"),
+        ("replicas: 15, size: 1g, spare: true", "", "after the loss of a node"),
+        ("replicas: 15, size: 1g", "farfleet_under_repair: fans", "with n2 under repair, the demand does not fit"),
+    ],
+)
+def test_services_must_fit_the_declared_hardware(write, service, more, words):
+    write("inventory/hosts.yml", HOSTS.replace("5", "2"))
+    write(GROUP, POOL + H100)
+    write("inventory/host_vars/n2.yml", more)
+    write("tasks.yml", "version: 1\nservices: [{name: s, replicas: 14, size: 1g}]")
+    assert run() == []
+    write("tasks.yml", f"version: 1\nservices: [{{name: s, {service}}}]")
+    (error,) = run()
+    assert words in error and error.startswith(("tasks.yml:", GROUP))

@@ -16,7 +16,7 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.conf
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Document, read_text
 
 from ..findings import Findings, Level
-from ..kinds import Kind, kind_of
+from ..kinds import DATA_SUFFIXES, Kind, kind_of
 from .files import INCOMPLETE, Files, Origin
 from .variables import HostVariables
 
@@ -50,7 +50,7 @@ def open_inventory(
 ) -> Iterator[Inventory]:
     with _offline_files(config, findings) as files:
         inventory, is_complete = offline.StaticInventory(files.loader, sources), True
-        for path in (path for source in sources for path in _files_in(Path(os.path.abspath(source)), config)):
+        for path in (path for source in sources for path in config.inventory_files(Path(os.path.abspath(source)))):
             try:
                 is_complete &= _read(path, inventory, files)
             except FarfleetError as error:
@@ -101,13 +101,6 @@ def _without(variables: Mapping[str, Any], extra: Sequence[Mapping[str, Any]]) -
     return {name: value for name, value in variables.items() if not any(name in each for each in extra)}
 
 
-def _files_in(path: Path, config: AnsibleConfig) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    entries = (entry for entry in sorted(path.iterdir()) if not config.ignores(entry.name))
-    return [file for entry in entries for file in _files_in(entry, config)]
-
-
 def _read(path: Path, inventory: offline.StaticInventory, files: Files) -> bool:
     """Return False for a file whose hosts cannot be known offline."""
     files.findings.files.add(path)
@@ -117,18 +110,26 @@ def _read(path: Path, inventory: offline.StaticInventory, files: Files) -> bool:
         return False
     if kind is Kind.EMPTY:
         return True
-    if kind is Kind.TEXT_INVENTORY and path.read_bytes().startswith(codecs.BOM_UTF8):
+    if kind in (Kind.TABLE, Kind.TASK_LIST):
+        cause = f"this is {kind.value}, and Ansible would read it as hosts"
+        raise InvalidInput(cause, where=f"{path}:1", remedy="Keep it outside the inventory.")
+    is_text = kind is Kind.TEXT_INVENTORY or (kind is Kind.OTHER and path.suffix.lower() not in DATA_SUFFIXES)
+    if is_text and path.read_bytes().startswith(codecs.BOM_UTF8):
         cause = "Ansible cannot read such an inventory with a byte order mark"
         raise InvalidInput(cause, where=f"{path}:1", remedy="Save it as UTF-8 without one.")
     document = Document(None, str(path))
     ini = offline.IniPlugin(lambda name, value, line: files.origins.note(value, Origin(document, line=line), name))
-    plugin = "toml" if path.suffix == ".toml" else ini if kind is Kind.TEXT_INVENTORY else "yaml"
+    plugin = "toml" if path.suffix == ".toml" else ini if is_text else "yaml"
     try:
         inventory.read(path, plugin, lambda warning: _report(warning, path, files.findings))
     except offline.BadInventory as error:
         message = re.sub(r"<class '[\w.]*?(?:_AnsibleTagged)?(\w+)'>", r"\1", " ".join(str(error).split()))[:300]
-        # Where Ansible gives no line, it may name the group.
-        group = re.search(r'"([^"]+)" group', message)
+        # A password that has a blank in it, and no quotes, is the usual cause.
+        message = re.sub(
+            r"(Expected key=value[\w ]*), got: .*|(Error parsing host definition) .*(: [^:]+)", r"\1\2\3", message
+        )
+        # Where Ansible gives no line, it may name the group or the hosts.
+        group = re.search(r'"([^"]+)" (?:group|takes)', message)
         line = error.line or (_line_with(group[1], path) if group else 1)
         raise InvalidInput(message, where=f"{path}:{line}", remedy="Correct the file there.") from error
     return True
@@ -146,4 +147,5 @@ def _report(warning: str, path: Path, findings: Findings) -> None:
 
 
 def _line_with(key: str, path: Path) -> int:
-    return next((at for at, text in enumerate(read_text(path).split("\n"), 1) if f"{key}:" in text), 1)
+    pattern = re.compile(f"{re.escape(key)}['\"]?:")
+    return next((at for at, text in enumerate(read_text(path).split("\n"), 1) if pattern.search(text)), 1)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ansible.errors import AnsibleError, AnsibleUndefinedVariable
@@ -10,15 +10,22 @@ from ansible.errors import AnsibleError, AnsibleUndefinedVariable
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
 from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter import offline, releases
 from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.action import plain
-from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import MAX_DEPTH, Place, dotted
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Place, dotted
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.limits import MAX_DEPTH
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import suggest
 
 from ..findings import Level
 from ..values import UNKNOWN, Value
-from .files import VAULT, Files
+from .files import VAULT, Files, Origin
 
 PLAIN_REFERENCE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 FACT = re.compile(r"'(ansible|facter|ohai|discovered_interpreter)_\w+'")
+NOT_A_TEMPLATE = "Correct it. If the braces are a part of the value, write !unsafe before it."
+MAX_REFERENCES = 100_000
+
+
+class _Endless(Exception):
+    pass
 
 
 @dataclass
@@ -28,11 +35,18 @@ class HostVariables:
     files: Files
     # False where a variable that is missing here may be defined in something that was not read.
     is_complete: bool
+    # How many have been followed for the variable that is being resolved.
+    _references: int = field(default=0, init=False)
 
     def resolve(self, variable: str) -> Value:
         """Fill in the templates one by one, so that one which cannot be leaves the rest of the value known."""
         unknown: list[tuple[Place, Level, str, str]] = []
-        filled = self._fill(self.raw[variable], (), unknown, 0)
+        try:
+            self._references = 0
+            filled = self._fill(self.raw[variable], (), unknown, 0)
+        except (_Endless, RecursionError):
+            cause = "its templates refer to each other without end, or expand too far"
+            filled, unknown = UNKNOWN, [((), Level.ERROR, cause, "Make them simpler.")]
         for place, level, cause, remedy in unknown:
             where = self.locate(variable, place, filled)
             self.files.findings.add(level, FarfleetError(cause, where=where, remedy=remedy), self.name)
@@ -41,6 +55,10 @@ class HostVariables:
 
     def locate(self, variable: str, place: Place = (), filled: Any = None) -> str:
         """Describe a place by the file and line that as much of it as exists came from."""
+        origin, name = self.origin(variable, place, filled), dotted([variable, *place])
+        return f"{origin}: {name}" if origin else name
+
+    def origin(self, variable: str, place: Place, filled: Any = None) -> Origin | None:
         origin_of, value = self.files.origins.of, self.raw[variable]
         name_as_read = next(key for key in self.raw if key == variable)
         origin = origin_of(value, name_as_read) or origin_of(name_as_read)
@@ -54,8 +72,7 @@ class HostVariables:
                 break
             parent, value = origin_of(value) or origin, value[key]
             origin = origin_of(key) or origin_of(value) or (parent and parent.inside(key))
-        name = dotted([variable, *place])
-        return f"{origin}: {name}" if origin else name
+        return origin
 
     def _fill(self, value: Any, place: Place, unknown: list[tuple[Place, Level, str, str]], depth: int) -> Any:
         if isinstance(value, Mapping | list):
@@ -71,12 +88,22 @@ class HostVariables:
         if not (isinstance(value, str) and "{" in value and releases.may_be_templated(value)):
             return value
         reference = PLAIN_REFERENCE.fullmatch(value)
-        if reference and reference[1] in self.raw and reference[1] != "hostvars" and depth < MAX_DEPTH:
-            return self._fill(self.raw[reference[1]], place, unknown, depth + 1)
+        if reference and reference[1] in self.raw and reference[1] != "hostvars":
+            if self._references >= MAX_REFERENCES:
+                raise _Endless
+            if depth < MAX_DEPTH:
+                self._references += 1
+                return self._fill(self.raw[reference[1]], place, unknown, depth + 1)
+            # Ansible words a loop well, but slowly, so it is given only one.
+            self._references = MAX_REFERENCES
         try:
             return self.files.loader.render(value, self.raw)
         except (AnsibleError, offline.LookupWanted) as error:
-            unknown.append((place, *self._explain(error, value)))
+            level, cause, remedy = self._explain(error, value)
+            # Ansible's message may quote a part of the text.
+            if level is Level.ERROR and "env" in place:
+                cause, remedy = "this is not a valid template, or uses an undefined variable", NOT_A_TEMPLATE
+            unknown.append((place, level, cause, remedy))
             return UNKNOWN
 
     def _explain(self, error: Exception, template: str) -> tuple[Level, str, str]:
