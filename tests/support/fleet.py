@@ -15,6 +15,12 @@ from farfleet.simulator import SimulatedNode
 CHECKOUT = Path(__file__).parents[2]
 
 
+def user_environment(home):
+    """Return the environment with farfleet on the PATH, and without the developer's own cluster and Ansible."""
+    kept = {key: value for key, value in os.environ.items() if not key.startswith(("ANSIBLE_", "KUBECONFIG"))}
+    return {**kept, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "HOME": str(home)}
+
+
 @dataclass
 class Run:
     """`results` holds a dict of host, module, status and result for each task on each host."""
@@ -55,12 +61,7 @@ class Fleet:
         self.folder = folder
         self.nodes = {}
         self.inventory = {"all": {"hosts": {}, "children": {}, "vars": {}}}
-        self.environment = {
-            key: value for key, value in os.environ.items() if not key.startswith(("ANSIBLE_", "KUBECONFIG"))
-        }
-        self.environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        # Keeps the developer's own ~/.kube/config and ~/.ansible out.
-        self.environment["HOME"] = str(folder)
+        self.environment = user_environment(folder)
         self.write("site.yml", (CHECKOUT / "site.yml").read_text())
         self.write(
             "ansible.cfg",
