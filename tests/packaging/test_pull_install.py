@@ -1,4 +1,4 @@
-"""The small install for nodes that pull, made with the commands in docs/gitops.md."""
+"""The small install for nodes that pull, made with the commands in docs/pull-mode.md."""
 
 import getpass
 import re
@@ -19,7 +19,7 @@ FEATURES = "/etc/kubernetes/node-feature-discovery/features.d/farfleet"
 @pytest.fixture(scope="module")
 def venv(tmp_path_factory):
     folder = tmp_path_factory.mktemp("install") / "farfleet"
-    blocks = re.findall(r"^```sh\n(.*?)^```", (CHECKOUT / "docs/gitops.md").read_text(), re.M | re.S)
+    blocks = re.findall(r"^```sh\n(.*?)^```", (CHECKOUT / "docs/pull-mode.md").read_text(), re.M | re.S)
     [script] = [block for block in blocks if "requirements-pull.txt" in block]
     script = script.replace("/opt/farfleet", str(folder)).replace("python3", sys.executable)
     done = subprocess.run(["sh", "-ec", script], cwd=CHECKOUT, capture_output=True, text=True)
