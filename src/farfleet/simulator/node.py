@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -102,16 +102,9 @@ class SimulatedNode:
     @contextmanager
     def activate(self) -> Iterator[SimulatedNode]:
         """Make this process one of the node's until the block ends. Children of sys.executable are the node's too."""
-        from .nvml.library import install  # Imported late, as it loads ctypes, which stand-in programs do not need.
+        from ._activation import activated  # Imported late, as it loads ctypes, which stand-in programs do not need.
 
-        with ExitStack() as stack:
-            for name, value in self.environment.items():
-                stack.callback(_set_variable, name, os.environ.get(name))
-                _set_variable(name, value)
-            stack.callback(setattr, sys, "executable", sys.executable)
-            sys.executable = str(self.python)
-            stack.callback(_swap_pynvml_library, *_swap_pynvml_library(None, {}, 0))
-            stack.callback(install(self.folder))
+        with activated(self.folder, self.python, self.environment):
             yield self
 
     def configure(self, **options: Any) -> None:
@@ -397,21 +390,3 @@ def _end_stranded_work(state: State, gpu: Gpu) -> None:
     processes.remove(
         state, gpu, lambda process: process["kind"] not in processes.CLIENTS and process["uuid"] not in usable
     )
-
-
-def _set_variable(name: str, value: str | None) -> None:
-    if value is None:
-        os.environ.pop(name, None)
-    else:
-        os.environ[name] = value
-
-
-def _swap_pynvml_library(*replacement: Any) -> tuple[Any, ...]:
-    """pynvml keeps its library for the life of the process. Replace that state, and return the old one."""
-    names = ("nvmlLib", "_nvmlGetFunctionPointer_cache", "_nvmlLib_refcount")
-    if "pynvml" not in sys.modules:
-        return None, {}, 0
-    memory = vars(sys.modules["pynvml"])
-    earlier = tuple(memory[name] for name in names)
-    memory.update(zip(names, replacement))
-    return earlier
