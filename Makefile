@@ -9,7 +9,12 @@ ANSIBLE_TESTS ?= $(addprefix tests/playbooks/,test_rolling_commands.py test_audi
 	test_conventions.py test_tags.py test_mishaps.py test_pull.py::test_a_node_follows_its_repository \
 	test_reconcile.py::test_a_plain_task_plans_the_whole_pool_in_batches_of_one) \
 	tests/plugin_utils/kubernetes/test_kubeconfig.py::test_a_server_is_trusted_as_by_kubectl \
-	tests/plugin_utils/ansible_adapter tests/farfleet/validation/test_validate.py tests/docs/test_attributes.py
+	tests/plugin_utils/ansible_adapter tests/farfleet/validation/test_validate.py \
+	tests/farfleet/validation/test_pools.py tests/docs/test_attributes.py
+# These have targets of their own. `make test` leaves out exactly these, so no test is in no target.
+INSTALL_TESTS = tests/packaging
+MANUAL_TESTS = tests/docs/test_outputs.py
+ON_ALL_CORES = --numprocesses auto --dist worksteal
 DIST = dist
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # The tests start thousands of Pythons; each would compile the same files again.
@@ -17,19 +22,25 @@ unexport PYTHONDONTWRITEBYTECODE
 # With this set, a node's Python reads each module from its standard input a byte at a time.
 unexport PYTHONUNBUFFERED
 
-.PHONY: demo test test-node test-ansible test-ansible-release test-galaxy test-system
+.PHONY: demo test test-installs test-manual test-node test-ansible test-ansible-release test-galaxy test-system
 .PHONY: lint reference collection sanity-ignores constraints
 
 demo: .venv/product
 	farfleet demo
 
 test: .venv/dev
-	pytest --numprocesses auto --dist worksteal
+	pytest $(ON_ALL_CORES) $(addprefix --ignore=,$(INSTALL_TESTS) $(MANUAL_TESTS))
+
+test-installs: .venv/dev
+	pytest $(ON_ALL_CORES) $(INSTALL_TESTS)
+
+test-manual: .venv/dev
+	pytest $(ON_ALL_CORES) $(MANUAL_TESTS)
 
 test-node: .venv/dev
 	uv venv --quiet --clear --python $(NODE_PYTHON) build/node-python
 	uv pip install --quiet --python build/node-python pytest pytest-xdist hypothesis nvidia-ml-py tomlkit
-	build/node-python/bin/python -m pytest --numprocesses auto --dist worksteal tests/module_utils tests/farfleet/simulator
+	build/node-python/bin/python -m pytest $(ON_ALL_CORES) tests/module_utils tests/farfleet/simulator
 
 test-ansible:
 	$(MAKE) test-ansible-release RELEASE=$(OLDEST_ANSIBLE) RELEASE_PYTHON=.venv/bin/python
@@ -40,7 +51,7 @@ test-ansible-release: .venv/dev
 	uv venv --quiet --clear --python $(RELEASE_PYTHON) build/ansible-$(RELEASE)
 	grep -v -e ^ansible-core= -e ^resolvelib= constraints.txt | uv pip install --quiet --python build/ansible-$(RELEASE) \
 		--constraint - --editable . ansible-core==$(RELEASE) pytest pytest-xdist hypothesis
-	build/ansible-$(RELEASE)/bin/python -m pytest --numprocesses auto --dist worksteal $(ANSIBLE_TESTS)
+	build/ansible-$(RELEASE)/bin/python -m pytest $(ON_ALL_CORES) $(ANSIBLE_TESTS)
 
 test-galaxy: .venv/dev
 	$(MAKE) collection REPOSITORY=https://example.com/farfleet DIST=build/galaxy
