@@ -20,7 +20,7 @@ from ..concerns.scheduler.nvidia.cards import cards_in
 from ..inputs.hardware import declared_hardware
 from ..inputs.variables import misspelt_variables, repair_reason, skips_faults
 from ..rollout.membership import Membership
-from ..rollout.survey import MIG_CONCERNS, RunPurpose, Survey
+from ..rollout.survey import MIG_CONCERNS, BusyInstance, RunPurpose, Survey
 from ..summary.layouts import GpuChange, Layout
 from . import pools
 from .base import FarfleetAction
@@ -130,6 +130,7 @@ class SurveyingAction(FarfleetAction):
         answer = SurveyAnswer.from_json(result)
         previews = dict(answer.previews)
         answered = previews.pop(pools.MEMBER, None)
+        gpus = list(map(description.parse, answer.gpus))
         survey = replace(
             survey,
             previews=previews,
@@ -140,7 +141,8 @@ class SurveyingAction(FarfleetAction):
             degraded=answer.degraded,
             leftovers=answer.leftovers,
             running_scheduler=answer.running_scheduler or (earlier.running_scheduler if earlier else None),
-            gpu_processes=sum(len(description.parse(gpu).all_processes) for gpu in answer.gpus),
+            gpu_processes=sum(len(gpu.all_processes) for gpu in gpus),
+            busy_instances=BusyInstance.all_on(gpus),
         ).with_layouts([GpuChange(gpu["index"], gpu["model"], Layout.of(gpu), Layout.of(gpu)) for gpu in answer.gpus])
         if answered is None or answered.failure:
             return survey

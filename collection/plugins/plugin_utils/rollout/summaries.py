@@ -65,7 +65,7 @@ def summary_of(survey: Survey, state: str, notes: Iterable[Line] = (), *, is_dra
         for name, step in steps.values()
         if not _is_routine(step, reshaped)
     ]
-    found = tuple(notes)
+    found = (*(() if is_drained else _kept_notes(survey)), *notes)
     # A refusal may have named the fault already.
     found += tuple(Line("degraded", each) for each in survey.degraded if not any(each in note.text for note in found))
     return NodeSummary(
@@ -87,6 +87,22 @@ def busy_notes(survey: Survey, scheduled: Sequence[str] = ()) -> Iterator[Line]:
     in_use = [f"{step.target}, {occupant}" for step in survey.steps() for occupant in step.occupants]
     if work := list(dict.fromkeys([*scheduled, *in_use])):
         yield Line("busy", some(work, NAMED_WORK, separator="; "))
+
+
+def _kept_notes(survey: Survey) -> Iterator[Line]:
+    """Name the busy instances of the GPUs whose layout changes, but only if no step could end their jobs."""
+    may_harm = any(step.needs or step.occupants or step.disruption in HARMS for step in survey.steps())
+    if may_harm or survey.problems:
+        return
+    staying = {
+        (gpu.index, f"{each.profile}@{each.start}")
+        for gpu in survey.layouts
+        if gpu.differs and gpu.after
+        for each in gpu.after.slices
+    }
+    for gpu, placement, processes in survey.busy_instances:
+        if (gpu, placement) in staying:
+            yield Line("keep", f"{placement} on GPU {gpu}, in use by {some(processes, NAMED_WORK)}")
 
 
 def _is_routine(step: Step, reshaped: set[str]) -> bool:

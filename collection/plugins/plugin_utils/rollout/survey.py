@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...module_utils.concerns.reconcile.plans.share import Share
 from ...module_utils.concerns.reconcile.runner.progress import RUNNING
@@ -13,6 +13,7 @@ from ...module_utils.core.errors import Failure
 from ...module_utils.core.json_value import JsonValue
 from ...module_utils.core.outcome import Preview
 from ...module_utils.core.steps import Disruption, OptIn, Step, before_any_change
+from ...module_utils.hardware.gpu.model import Gpu
 from ...module_utils.registry import CONCERNS
 from ..concerns.reconcile.members import MemberSurvey
 from ..concerns.reconcile.report import batch_in
@@ -54,6 +55,23 @@ class BatchWork:
     tasks: Sequence[str]
 
 
+class BusyInstance(NamedTuple):
+    """A MIG instance that has processes on it."""
+
+    gpu: int
+    placement: str
+    processes: tuple[str, ...]
+
+    @classmethod
+    def all_on(cls, gpus: Iterable[Gpu]) -> tuple[BusyInstance, ...]:
+        found = (
+            cls(gpu.index, str(each.placement), tuple(str(it) for device in each.devices for it in device.processes))
+            for gpu in gpus
+            for each in gpu.instances
+        )
+        return tuple(each for each in found if each.processes)
+
+
 @dataclass(frozen=True)
 class Survey(JsonValue):
     host: str
@@ -86,6 +104,7 @@ class Survey(JsonValue):
     # Each GPU's slices now, and once the node is converged.
     layouts: tuple[GpuChange, ...] = ()
     gpu_processes: int = 0
+    busy_instances: tuple[BusyInstance, ...] = ()
 
     @property
     def failures(self) -> list[Failure]:
