@@ -87,7 +87,7 @@ class CpusetNode:
         with redirect_stdout(io.StringIO()) as output:
             status = systemctl.main(list(argv[1:]), self.root)
         if status:
-            raise agent.FarfleetError(f"`{' '.join(argv)}` exited with {status}")
+            raise agent.FarfleetError(f"`{' '.join(argv)}` exited with {status}", remedy="")
         return subprocess.CompletedProcess(argv, 0, output.getvalue(), "")
 
 

@@ -1,12 +1,11 @@
 """Takes one host through its change in site.yml, and notes how far it has got."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cached_property
 
 from ansible.errors import AnsibleError
 
-from ..module_utils.core.errors import Failure, FarfleetError, explained, failure_in
+from ..module_utils.core.errors import Failure, FarfleetError, Relayed, error_of_task, explained, failure_in
 from ..module_utils.core.outcome import combined
 from ..plugin_utils.actions import run_notes
 from ..plugin_utils.actions.base import Result
@@ -87,7 +86,7 @@ class ActionModule(SurveyingAction):
         result = self._tried(self._guard.recover) if is_due else {}
         if stuck := failure_in(result):
             warn(str(stuck))
-            failure = replace(failure, cause=f"{failure}\n{stuck}")
+            failure = Relayed(failure, stuck, kind=failure.kind).failure
         has_changed = self._has_changed()
         state = TurnState.SKIPPED if self._before.skips and not (has_changed or stuck) else TurnState.FAILED
         run_notes.note(self.host_name, state=state, has_changed=has_changed, failure=failure)
@@ -101,8 +100,7 @@ class ActionModule(SurveyingAction):
         return Failure.from_json(self.registered("farfleet_report")["failures"][self.host_name]).as_error().as_result()
 
     def _rescued_failure(self) -> Failure:
-        result = self.registered("ansible_failed_result")
-        return Failure(result.get("error", {}).get("kind", FarfleetError.kind), "", str(result.get("msg")), "")
+        return error_of_task(self.registered("ansible_failed_result")).failure
 
     def _has_changed(self) -> bool:
         return run_notes.note(self.host_name).has_changed or any(map(_may_have_changed, self._mlu_results()))

@@ -98,5 +98,9 @@ class ActionModule(ConcernAction):
                 notes["failure"] = (self.host_name, str(error))
             raise
         if is_stopped and result["changed"]:
-            raise FarfleetError(f"not tried, because it failed for {host}: {failure}")
+            raise FarfleetError(
+                f"not tried, because it failed for {host}: {failure}",
+                where="the device plugin's update",
+                remedy=f"Run again once the update works for {host}.",
+            )
         return result

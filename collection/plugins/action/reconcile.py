@@ -101,7 +101,7 @@ class ActionModule(ConcernAction):
         if self.host_name in planned["sick"]:
             return dict(planned["sick"][self.host_name])
         if self.host_name not in planned["shares"]:
-            return {"failed": True, "msg": "This host did not answer when its pool was planned. Run again."}
+            return FarfleetError("This host did not answer when its pool was planned", remedy="Run again.").as_result()
         share = Share.from_json(planned["shares"][self.host_name])
         result = self._converge(share)
         if not result.get("failed") and (batch := batch_in(result)):
@@ -179,7 +179,7 @@ class ActionModule(ConcernAction):
             if result.get("failed"):
                 return result
             if any(batch.counts["cancelled"] for batch in reports_in(result)):
-                remedy = "What it measured is cached for the next run. No task was handed over."
+                remedy = "Run again to finish it: what it measured is cached for the next run. No task was handed over."
                 where = f"workload {workload.name}"
                 return FarfleetError("profiling was cancelled", where=where, remedy=remedy).as_result()
         return {}

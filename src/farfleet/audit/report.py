@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import error_of_task
 from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Disruption, OptIn, Step
 from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.clusters import ClusterFindings
 from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.planned_pools import PlannedPools
@@ -118,7 +118,7 @@ def report_of(results: Sequence[TaskResult]) -> AuditReport:
         elif each.status == "ok":
             by_module[each.module] = each.result
         else:
-            raise FarfleetError(f"the audit could not be finished: {each.message}")
+            raise error_of_task(each.result, where="the audit could not be finished")
     findings = by_module.get("rollout", {}).get("findings", {})
     hosts = [
         _report_host(Survey.from_json(each.result), ClusterFindings.from_json(findings[name]))

@@ -13,7 +13,11 @@ from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler_c
     render,
 )
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler_config.offer import Offer
-from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import (
+    FarfleetError,
+    InvalidInput,
+    error_of_task,
+)
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.cpu import facts
 from ansible_collections.farfleet.node.plugins.module_utils.node import info
@@ -84,7 +88,8 @@ def _export_node(
         raise click.UsageError("HOST needs -i INVENTORY.")
     node = _remote(ansible, host) if ansible.inventory else _local()
     if node["gpu_error"]:
-        raise FarfleetError(node["gpu_error"], where=host or "")
+        remedy = "Export again once `nvidia-smi` lists every GPU on the node."
+        raise FarfleetError(node["gpu_error"], where=host or "", remedy=remedy)
     if format_name == MIG_PARTED:
         values = export_config(node["gpus"], name or DEFAULT_CONFIG_NAME)
         text = yaml.safe_dump(values, sort_keys=False)
@@ -111,5 +116,5 @@ def _remote(ansible: AnsibleOptions, host: str | None) -> dict[str, Any]:
         )
     (outcome,) = outcomes.values()
     if outcome.status != "ok":
-        raise FarfleetError(f"{outcome.status}: {outcome.message}", where=outcome.host)
+        raise error_of_task(outcome.result, where=f"{outcome.host}: {outcome.status}")
     return outcome.result

@@ -73,7 +73,11 @@ def _require_work(session: Session, tasks: Sequence[Task]) -> None:
     if session.is_whole and not tasks:
         raise click.UsageError("A whole card has no instances to time, so give TASKFILE.")
     require_none(
-        InvalidInput(f"task {task.name!r} needs more memory than {session} has", where=task.where())
+        InvalidInput(
+            f"task {task.name!r} needs more memory than {session} has",
+            where=task.where(),
+            remedy="Lower its `memory_gb`, or name a GPU with more memory.",
+        )
         for task in tasks
         if not sizes_to_try(task, session.cards[0].model)
     )

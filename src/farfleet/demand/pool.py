@@ -30,7 +30,7 @@ class Pool:
 def read_pool(options: AnsibleOptions, name: str | None) -> Pool:
     """`name` is a group, or a host that is a pool by itself."""
     results = [each for _, each in sorted(run_module("survey", {"stage": "demand"}, options.within(name)).items())]
-    require_none(FarfleetError(each.message, where=each.host) for each in results if each.status != "ok")
+    require_none(each.as_error() for each in results if each.status != "ok")
     found = (each.result["cluster_host"] for each in results)
     return choose_pool([ClusterHost.from_json(each) for each in found if each], name)
 
@@ -47,7 +47,8 @@ def choose_pool(hosts: Sequence[ClusterHost], name: str | None = None) -> Pool:
         raise InvalidInput(f"there are several pools: {host_list(pools)}", remedy="Choose one with --pool.")
     chosen = [each for each in hosts if (each.pool in pools if pools else each.gpus or each.fault)]
     if not any(each.gpus for each in chosen):
-        require_none(FarfleetError(each.fault, where=each.host) for each in chosen if each.fault)
+        remedy = "Run again once the host is repaired; `farfleet audit` shows what is wrong with it."
+        require_none(FarfleetError(each.fault, where=each.host, remedy=remedy) for each in chosen if each.fault)
         raise InvalidInput("the selected hosts have no GPU for a workload", remedy="Choose other hosts.")
     # Two kubeconfigs may lead to one cluster.
     apis = {api.server: api for api in (each.connect() for each in dict.fromkeys(host.cluster for host in chosen))}

@@ -32,5 +32,5 @@ NODES: dict[str, Callable[[Path], SimulatedNode]] = {
 if __name__ == "__main__":
     wanted = Path(sys.argv[1])
     if wanted.name not in NODES:
-        sys.exit(f"The example has no simulated node {wanted.name}; it has {', '.join(NODES)}.")
+        sys.exit(f"The example has no simulated node {wanted.name}. Use one of: {', '.join(NODES)}.")
     print(NODES[wanted.name](wanted).python)

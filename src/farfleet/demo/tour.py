@@ -43,7 +43,7 @@ def tour(folder: Path) -> None:
         console.show_heading("3. Each GPU's slices, read back", "ansible all -m farfleet.node.node_info")
         for host, outcome in sorted(node_info(INVENTORY).items()):
             if outcome.status != "ok":
-                raise FarfleetError(outcome.message, where=host)
+                raise outcome.as_error()
             if outcome.result["gpus"]:
                 console.show(SlicePicture(outcome.result["gpus"], title=host))
 

@@ -100,7 +100,7 @@ def _write_tree(repository: Path, commit: str, copy: Path) -> Iterator[tuple[Pat
                     path.chmod(0o700 if mode == EXECUTABLE else 0o600)
 
 
-def _git(folder: Path, *arguments: str, remedy: str = "") -> str:
+def _git(folder: Path, *arguments: str, remedy: str = "Check that `git status` works there.") -> str:
     with _start(folder, *arguments) as process:
         output, complaint = process.communicate()
     if process.returncode:

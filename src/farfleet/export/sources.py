@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.scheduler_config.record import BY_BOARD, BY_MODEL
-from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu import description
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.model import Gpu
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Document
@@ -149,7 +149,7 @@ def _slurm_types(ansible: AnsibleOptions, found: Mapping[str, Mapping[str, Gpu]]
         if any(card_found(gpu, "mixed", BY_BOARD) != card_found(gpu, "mixed", BY_MODEL) for gpu in gpus.values())
     ]
     answers = ansible_runs.node_info(replace(ansible, limit=",".join(hosts))) if hosts else {}
-    require_none(FarfleetError(each.message, where=host) for host, each in answers.items() if each.status != "ok")
+    require_none(each.as_error() for each in answers.values() if each.status != "ok")
     return {host: each.result["slurm_types"] for host, each in answers.items()}
 
 

@@ -10,7 +10,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import (
+    FarfleetError,
+    InvalidInput,
+    error_of_task,
+)
 
 from .options import AnsibleOptions
 from .passwords import handed_over
@@ -28,6 +32,10 @@ class TaskResult:
     @property
     def message(self) -> str:
         return str(self.result.get("msg", "")).strip()
+
+    def as_error(self) -> FarfleetError:
+        """For a task that failed, or whose host did not answer."""
+        return error_of_task({**self.result, "unreachable": self.status == "unreachable"}, self.host)
 
 
 def ansible_command(program: str) -> list[str]:
@@ -84,7 +92,12 @@ def _run(command: list[str], options: AnsibleOptions) -> list[TaskResult]:
     results = [TaskResult(**json.loads(line)) for line in done.stdout.splitlines() if line.startswith('{"host": ')]
     where = ", ".join(options.inventory)
     if not results and done.returncode:
-        raise FarfleetError(f"Ansible could not run:\n{done.stderr.strip()}", where=where)
+        remedy = "Check the inventory with `farfleet validate` and `ansible-inventory --list`."
+        raise FarfleetError(f"Ansible could not run:\n{done.stderr.strip()}", where=where, remedy=remedy)
     if not results:
-        raise InvalidInput("no host was selected", where=where, remedy="Check the inventory and the limit.")
+        raise InvalidInput(
+            "no host was selected",
+            where=where,
+            remedy="Check that the inventory has hosts, and that --limit matches one.",
+        )
     return results

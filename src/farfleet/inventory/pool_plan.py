@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.plans.share import PoolPlan
-from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput, Refused
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput, Refused
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import require_none
 from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.planned_pools import PlannedPools, PoolTimes
 from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.survey import RunPurpose, Survey
@@ -60,7 +60,7 @@ def _survey(options: AnsibleOptions, pool: str | None, purpose: RunPurpose) -> t
     succeeded = [each for each in results if each.status == "ok"]
     planned = next((PlannedPools.from_json(each.result) for each in succeeded if each.module == "plan_pools"), None)
     if planned is None:
-        require_none(FarfleetError(each.message, where=each.host) for each in results if each.status != "ok")
+        require_none(each.as_error() for each in results if each.status != "ok")
         planned = PlannedPools()
     require_none(each.as_error() for each in dict.fromkeys(news.failure for news in planned.news.values()) if each)
     return results, planned

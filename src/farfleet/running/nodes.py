@@ -17,7 +17,12 @@ from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.r
     BatchReport,
     reports_in,
 )
-from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import (
+    FarfleetError,
+    InvalidInput,
+    Relayed,
+    error_of_task,
+)
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
 from ansible_collections.farfleet.node.plugins.module_utils.core.origin import Origin
 from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
@@ -52,7 +57,7 @@ class Answers:
     @property
     def failures(self) -> list[FarfleetError]:
         damaged = [(host, " ".join(batch.problems)) for host, batch in self.batches if batch.state == DAMAGED]
-        return [FarfleetError(message, where=host) for host, message in (*self.errors.items(), *damaged)]
+        return [Relayed(message, where=host) for host, message in (*self.errors.items(), *damaged)]
 
     def require_all(self) -> None:
         require_none(self.failures)
@@ -69,7 +74,7 @@ def ask(options: Mapping[str, Any], ansible: AnsibleOptions) -> Answers:
     outcomes = sorted(run_module("batch", _literal(given), ansible).items())
     return Answers(
         {host: each.result for host, each in outcomes if each.status == "ok"},
-        {host: each.message for host, each in outcomes if each.status != "ok"},
+        {host: str(error_of_task(each.result)) for host, each in outcomes if each.status != "ok"},
     )
 
 

@@ -189,7 +189,7 @@ class Session:
             elif isinstance(error, OSError):
                 # As on a full disk. The tasks go on, and their supervisors can still record how they end.
                 failure = explained(error)
-                raise FarfleetError(failure.cause, where=failure.where, remedy=f"Put that right. {_RESUME}") from error
+                raise FarfleetError(failure.cause, where=failure.where, remedy=f"{failure.remedy} {_RESUME}") from error
             raise
         finally:
             self._runner = None

@@ -40,7 +40,9 @@ def capture(ansible: AnsibleOptions, draft: Path) -> Adoption:
     outcomes = node_info(ansible)
     if not any(outcome.status == "ok" for outcome in outcomes.values()):
         causes = "\n".join(f"{host}: {outcome.message}" for host, outcome in sorted(outcomes.items()))
-        raise FarfleetError(causes, remedy="No host answered, so nothing was written.")
+        raise FarfleetError(
+            causes, remedy="No host answered, so nothing was written. Check that `ansible all --become -m ping` works."
+        )
     copied = connection.copy_inventory(ansible.inventory, draft)
     settings = carry_settings(copied.settings, draft)
     nodes = {host: FoundNode(left=["it is outside --limit, so it was not read."]) for host in copied.groups["all"]}

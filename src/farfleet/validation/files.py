@@ -73,6 +73,8 @@ def check_pods(path: Path, declarations: Sequence[Mapping[str, Any]], findings: 
         if not declarations and RESOURCE_PREFIX in document.text:
             findings.unchecked("MLU requests are checked against a `farfleet_mlu`, and none was given", path)
         found = best_fit(document, declarations)
-        for level, errors in ((Level.ERROR, found.errors), (Level.WARNING, found.warnings), (Level.NOTE, found.notes)):
+        for level, errors in ((Level.ERROR, found.errors), (Level.WARNING, found.warnings)):
             for error in errors:
                 findings.add(level, error)
+        for note in found.notes:
+            findings.add_line(Level.NOTE, note)

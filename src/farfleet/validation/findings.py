@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
-from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInputs
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError, InvalidInputs, placed
 from ansible_collections.farfleet.node.plugins.plugin_utils.summary.wording import some
 
 HOSTS_NAMED = 3
@@ -30,9 +30,12 @@ class Findings:
     left_out: set[str] = field(default_factory=set)
 
     def add(self, level: Level, error: FarfleetError, host: str | None = None) -> None:
-        for each in () if host in self.left_out else flatten([error]):
+        for each in flatten([error]):
             cause = re.sub(rf"^{re.escape(host)} ", "the host ", each.cause) if host else each.cause
-            text = str(FarfleetError(cause, where=each.where, remedy=each.remedy))
+            self.add_line(level, str(replace(each.failure, cause=cause)), host)
+
+    def add_line(self, level: Level, text: str, host: str | None = None) -> None:
+        if host not in self.left_out:
             hosts = self.found.setdefault((level, text.replace(f"{Path.cwd()}/", "")), {})
             if host:
                 hosts[host] = None
@@ -48,7 +51,7 @@ class Findings:
         self.add(Level.WARNING, FarfleetError(cause, remedy=remedy, where=str(where)), host)
 
     def unchecked(self, cause: str, where: str | Path, host: str | None = None) -> None:
-        self.add(Level.UNCHECKED, FarfleetError(f"{cause}.", where=str(where)), host)
+        self.add_line(Level.UNCHECKED, placed(str(where), f"{cause}."), host)
 
     @contextmanager
     def catching(self) -> Iterator[None]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput, Relayed
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.host_ranges import (
     MAX_HOSTS,
     OVER_THE_LIMIT,
@@ -33,4 +33,4 @@ def require_few_hosts(sources: Sequence[str]) -> None:
 
     findings = Findings()
     with open_inventory([path for path in paths if path.exists()], config, findings):
-        require_none(InvalidInput(text) for _, text in findings.found if OVER_THE_LIMIT in text)
+        require_none(Relayed(text, kind=InvalidInput.kind) for _, text in findings.found if OVER_THE_LIMIT in text)

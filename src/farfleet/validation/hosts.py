@@ -27,7 +27,7 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.variables imp
 
 from . import hardware
 from .adapter.variables import HostVariables
-from .findings import Findings, flatten
+from .findings import Findings, Level, flatten
 from .values import Value, places_of
 
 SCHEDULER = CONCERNS["scheduler"]
@@ -110,7 +110,7 @@ class HostChecker:
                 self._check(host, concern)
         self._note_unchecked_layouts(host)
         for warning in mlu.warnings(options) if (options := host.valid_declaration("mlu")) else ():
-            self.findings.warning(warning, "", host.locate("mlu"), host.name)
+            self.findings.add_line(Level.WARNING, f"{host.locate('mlu')}: {warning}", host.name)
         return host
 
     def _check_names(self, host: CheckedHost) -> None:

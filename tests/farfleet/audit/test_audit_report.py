@@ -29,7 +29,9 @@ def step(**fields):
 
 def drifted(name="n1", obstacle=None, **fields):
     previews = {
-        "mig": Preview((step(disruption=Disruption.INSTANCE_LOSS),), refusal=obstacle and Refused(obstacle).failure)
+        "mig": Preview(
+            (step(disruption=Disruption.INSTANCE_LOSS),), refusal=obstacle and Refused(obstacle, remedy="").failure
+        )
     }
     return replace(sorted_host(previews, name=name), **fields)
 
@@ -45,7 +47,7 @@ def sorted_host(previews=(), faults=(), cluster=(), name="n1", declared=("mig",)
 
 FORMATS = FOR_PEOPLE | FOR_PROGRAMS
 # They read alike, so only their kind tells them apart.
-REFUSAL, FAULT = Refused("in the way").failure, FarfleetError("in the way").failure
+REFUSAL, FAULT = Refused("in the way", remedy="").failure, FarfleetError("in the way", remedy="").failure
 
 
 @pytest.mark.parametrize(

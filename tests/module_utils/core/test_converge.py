@@ -22,7 +22,11 @@ NAMES = st.sets(st.sampled_from("abcde"))
 class Names(Resource):
     def __init__(self, present, wanted, name="names", fails_on=None, error=None, **step_fields):
         self.present, self.wanted, self.name = set(present), set(wanted), name
-        self.fails_on, self.error, self.step_fields = fails_on, error or FarfleetError("it broke"), step_fields
+        self.fails_on, self.error, self.step_fields = (
+            fails_on,
+            error or FarfleetError("it broke", remedy=""),
+            step_fields,
+        )
 
     def observe(self):
         return frozenset(self.present)
@@ -95,7 +99,7 @@ def test_success_is_read_back():
 
 def test_a_failure_to_restore_is_reported():
     def restore(observed):
-        raise FarfleetError("stuck")
+        raise FarfleetError("stuck", remedy="")
 
     names = Names("", "ab", fails_on="b", error=PermissionError(13, "Permission denied", "/etc/x"))
     names.restore = restore
@@ -105,7 +109,7 @@ def test_a_failure_to_restore_is_reported():
 
 
 def test_what_awaits_a_reboot_is_not_rolled_back():
-    names = Names("", "ab", fails_on="b", error=RebootRequired("pending"))
+    names = Names("", "ab", fails_on="b", error=RebootRequired("pending", remedy=""))
     with pytest.raises(RebootRequired):
         apply(names)
     assert names.present == {"a"}

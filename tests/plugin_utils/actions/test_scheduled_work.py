@@ -87,7 +87,7 @@ def test_a_wrong_declaration_names_its_host():
 
 def test_one_host_answers_for_each_slurm_cluster(monkeypatch):
     answers = {"a1": {"has_jobs": {"a1": False, "a2": True, "a3": False}}, "b1": {"has_jobs": {"b1": False}}}
-    answers["down"] = FarfleetError("slurmctld does not answer").as_result()
+    answers["down"] = FarfleetError("slurmctld does not answer", remedy="").as_result()
     asked = []
 
     def ask(action, hosts, question):

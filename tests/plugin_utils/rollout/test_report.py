@@ -14,7 +14,7 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.turns import
 from ansible_collections.farfleet.node.plugins.plugin_utils.rollout.unattended import decide_alone
 
 DONE = Turn(TurnState.DONE)
-FAILED = Turn(TurnState.FAILED, has_changed=True, failure=FarfleetError("it broke").failure)
+FAILED = Turn(TurnState.FAILED, has_changed=True, failure=FarfleetError("it broke", remedy="").failure)
 CREATE = Step("create_instance", "GPU 0", "create 3g")
 
 

@@ -104,11 +104,11 @@ def test_a_scheduler_that_cannot_be_drained_is_refused_only_when_it_must_be():
 @pytest.mark.parametrize(
     ("error", "skips", "goes_on"),
     [
-        (Unsupported("no driver"), True, True),
-        (Refused("busy"), True, True),
-        (NodeFault("its daemon.json cannot be parsed"), True, True),
-        (InvalidInput("it does not fit"), True, False),
-        (Unsupported("no driver"), False, False),
+        (Unsupported("no driver", remedy=""), True, True),
+        (Refused("busy", remedy=""), True, True),
+        (NodeFault("its daemon.json cannot be parsed", remedy=""), True, True),
+        (InvalidInput("it does not fit", remedy=""), True, False),
+        (Unsupported("no driver", remedy=""), False, False),
     ],
 )
 def test_only_a_nodes_own_trouble_is_skipped_and_only_on_request(error, skips, goes_on):
@@ -119,7 +119,9 @@ def test_only_a_nodes_own_trouble_is_skipped_and_only_on_request(error, skips, g
 
 def test_a_skipped_node_that_is_drained_takes_up_a_place():
     alone = {"name": "other", "drain_command": ["drain"], "resume_command": ["resume"]}
-    sick = survey("sick", scheduler=alone, record={"baseline": {}}, errors=[Unsupported("no driver")], skips=True)
+    sick = survey(
+        "sick", scheduler=alone, record={"baseline": {}}, errors=[Unsupported("no driver", remedy="")], skips=True
+    )
     others = [survey(host, steps, alone, skips=True) for host, steps in (("a", [DESTROY]), ("adds", [CREATE]))]
     rollout = rollout_of([sick, *others])
     assert (rollout["parallel"], rollout["rolling"]) == (["adds"], [])
@@ -161,7 +163,7 @@ def test_a_node_is_fit_if_it_is_as_declared_or_as_it_was(after, is_fit):
 
 
 def test_a_node_that_cannot_be_read_is_unfit():
-    assert survey("a", errors=[FarfleetError("GPU 0 has fallen off the bus")]).reasons_to_stay_out({}) == [
+    assert survey("a", errors=[FarfleetError("GPU 0 has fallen off the bus", remedy="")]).reasons_to_stay_out({}) == [
         "GPU 0 has fallen off the bus"
     ]
 

@@ -17,7 +17,7 @@ def context(**variables):
 
 
 def decide(concern="mig", scheduler=None, refusal=None, **step):
-    preview = Preview((Step("a", "GPU 0", "change", **step),), refusal=refusal and Refused(refusal).failure)
+    preview = Preview((Step("a", "GPU 0", "change", **step),), refusal=refusal and Refused(refusal, remedy="").failure)
     previews = {"cpusets": Preview((Step("a", "slice", "make"),)), concern: preview, "labels": Preview()}
     membership = Membership.of(context(farfleet_scheduler=scheduler and {"name": scheduler}))
     return decide_alone(Survey("n1", previews=previews, membership=membership))

@@ -2,11 +2,30 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from .json_value import JsonValue
+
+_FREE_SPACE = "Free some space on that disk, and run again."
+_CHECK_PATH = "Check the path and the folders above it, and run again."
+_REMEDY_BY_ERRNO = {
+    errno.ENOSPC: _FREE_SPACE,
+    errno.EDQUOT: _FREE_SPACE,
+    errno.EROFS: "Mount that file system for writing, and run again.",
+    errno.EISDIR: "Move that folder aside or name a file instead, and run again.",
+    **dict.fromkeys([errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG], _CHECK_PATH),
+}
+_SYSTEM_REMEDY = "Look in `dmesg` for a failing disk or an exhausted limit, and run again."
+CHECK_LOGIN = "Check that `ansible HOST --become -m ping` works for that host, and run again."
+CHECK_VARIABLES = "Check the host's variables and templates with `farfleet validate`, and run again."
+CHECK_ANSIBLE = "Check the variables with `farfleet validate`, and the login with `ansible HOST --become -m ping`."
+
+
+def placed(where: str, text: str) -> str:
+    return f"{where}: {text}" if where else text
 
 
 @dataclass(frozen=True)
@@ -16,12 +35,13 @@ class Failure(JsonValue):
     kind: str
     where: str
     cause: str
+    # Empty only where `cause` holds whole errors, each with its own remedy. See Relayed.
     remedy: str
     # See NodeFault.
     is_node_fault: bool = False
 
     def __str__(self) -> str:
-        located = f"{self.where}: {self.cause}" if self.where else self.cause
+        located = placed(self.where, self.cause)
         return f"{located.rstrip('.')}. {self.remedy}" if self.remedy else located
 
     @property
@@ -52,7 +72,7 @@ class FarfleetError(Exception):
     kind = "failed"
     is_node_fault = False
 
-    def __init__(self, cause: str, *, remedy: str = "", where: str = "") -> None:
+    def __init__(self, cause: str, *, remedy: str, where: str = "") -> None:
         super().__init__(cause)
         self.cause = cause
         self.remedy = remedy
@@ -72,6 +92,14 @@ class FarfleetError(Exception):
         return {"changed": False, **self.details, "failed": True, "msg": str(self), "error": error}
 
 
+class Relayed(FarfleetError):
+    """Passes on farfleet's own errors, already worded. Each has its remedy in it, so this adds none."""
+
+    def __init__(self, *errors: object, where: str = "", kind: str = FarfleetError.kind) -> None:
+        super().__init__("\n".join(map(str, errors)), remedy="", where=where)
+        self.kind = kind
+
+
 class InvalidInput(FarfleetError):
     """The declaration is wrong, or wrong for this hardware."""
 
@@ -87,11 +115,11 @@ class NodeFault(InvalidInput):
     is_node_fault = True
 
 
-class InvalidInputs(InvalidInput):
+class InvalidInputs(Relayed, InvalidInput):
     """Several faults found in one pass, one to a line."""
 
     def __init__(self, errors: Sequence[FarfleetError]) -> None:
-        super().__init__("\n".join(map(str, errors)))
+        super().__init__(*errors, kind=InvalidInput.kind)
         self.errors = tuple(errors)
 
 
@@ -152,8 +180,9 @@ def explained(error: FarfleetError | OSError | ModuleNotFoundError) -> FarfleetE
         return _from_missing_library(error)
     cause, where = error.strerror or str(error), str(error.filename or "")
     if isinstance(error, PermissionError):
-        return NoPermission(cause, where=where, remedy="Run as root, for example with `become: true`.")
-    return FarfleetError(cause, where=where, remedy="Put that right and run again.")
+        remedy = "Check who may use the file, or run as root: with sudo, or with `become: true` in a play."
+        return NoPermission(cause, where=where, remedy=remedy)
+    return FarfleetError(cause, where=where, remedy=_REMEDY_BY_ERRNO.get(error.errno or 0, _SYSTEM_REMEDY))
 
 
 def newer_format(version: int, where: str) -> Unsupported:
@@ -166,4 +195,13 @@ def failure_in(result: Mapping[str, Any]) -> Failure | None:
         return None
     if "error" in result:
         return Failure.from_json(result["error"])
-    return FarfleetError(" ".join(str(result.get(key, "")) for key in ("msg", "module_stderr")).strip()).failure
+    cause = " ".join(str(result.get(key, "")) for key in ("msg", "module_stderr")).strip()
+    return FarfleetError(cause, remedy=CHECK_ANSIBLE).failure
+
+
+def error_of_task(result: Mapping[str, Any], where: str = "") -> FarfleetError:
+    """Return the message of a task that failed. If the failure is Ansible's and not farfleet's, add a remedy."""
+    message = str(result.get("msg", "")).strip()
+    if "error" in result:
+        return Relayed(message, where=where, kind=result["error"]["kind"])
+    return FarfleetError(message, where=where, remedy=CHECK_LOGIN if result.get("unreachable") else CHECK_ANSIBLE)

@@ -176,10 +176,14 @@ class Host:
             raise Unsupported(f"`{argv[0]}` is not on PATH", remedy="Install it on the node.") from error
         except subprocess.TimeoutExpired as error:
             raise FarfleetError(
-                f"`{command}` did not finish in {timeout:g} s", remedy="Find out on the node what holds it up."
+                f"`{command}` did not finish in {timeout:g} s",
+                remedy="Look on the node, with `ps` and `dmesg`, for what holds it up, and run again.",
             ) from error
         if check and done.returncode:
-            raise FarfleetError(f"`{command}` exited with {done.returncode}: {(done.stderr or done.stdout).strip()}")
+            raise FarfleetError(
+                f"`{command}` exited with {done.returncode}: {(done.stderr or done.stdout).strip()}",
+                remedy="See that program's log on the node for the cause, and run again once it is gone.",
+            )
         return done
 
     def run(

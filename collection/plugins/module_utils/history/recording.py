@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..core.converge import WITNESS, Attempt, Difference
-from ..core.errors import FarfleetError, RebootRequired, explained
+from ..core.errors import FarfleetError, RebootRequired, explained, placed
 from ..core.host import Host
 from ..core.origin import Origin, new_id
 from ..core.steps import Step
@@ -94,7 +94,8 @@ def store(host: Host, entries: Sequence[Entry], warn: Callable[[str], object]) -
 def cause_of(error: BaseException) -> str:
     """Of a bug, only its type is told, as its text may hold anything."""
     if isinstance(error, (FarfleetError, OSError)):
-        return str(replace(explained(error).failure, remedy=""))
+        failure = explained(error)
+        return placed(failure.where, failure.cause)
     return (
         "it was interrupted" if isinstance(error, KeyboardInterrupt) else f"farfleet crashed ({type(error).__name__})"
     )

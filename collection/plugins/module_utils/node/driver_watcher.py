@@ -43,7 +43,7 @@ class Watcher:
             print(f"Trying again in {self._pauses[0]} s.", flush=True)
             self._due = clock() + self._pauses.pop(0)
         else:
-            print("Giving up until the driver starts again. Put the cause right, and run site.yml.", flush=True)
+            print("Giving up until the driver starts again. Follow the errors above, and run site.yml.", flush=True)
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -93,7 +93,11 @@ class ConcernAction(FarfleetAction):
         given = self.arguments()
         declared = converted(self.concern, given.pop("declaration", {}))
         if not isinstance(declared, dict):
-            raise InvalidInput(f"{shown(declared)} is not a mapping", where="declaration", remedy="Correct it.")
+            raise InvalidInput(
+                f"{shown(declared)} is not a mapping",
+                where="declaration",
+                remedy="Give the module's options as `key: value` lines.",
+            )
         given = converted(self.concern, given)
         if isinstance(declared.get("allow"), list) and isinstance(given.get("allow"), list):
             given["allow"] = declared["allow"] + given["allow"]

@@ -7,7 +7,7 @@ from ansible.errors import AnsibleError
 
 from ...module_utils.concerns.reconcile.runner.progress import CANCELLED, DONE, FAILED
 from ...module_utils.concerns.reconcile.runner.report import DAMAGED, FINISHED, STALLED, BatchReport, reports_in
-from ...module_utils.core.errors import FarfleetError, NotConverged
+from ...module_utils.core.errors import FarfleetError, NotConverged, Relayed
 from ...module_utils.core.request import Request
 from ...module_utils.core.steps import Policy
 from ..ansible_adapter.action import warn
@@ -57,7 +57,7 @@ def follow(ask: Callable[[str], dict[str, Any]], awaited: Mapping[str, Collectio
         unended -= {(each.workload, task.name) for each in batches for task in each.tasks if task.status in ENDED}
         previous = batches
         if {*states.values()} <= {FINISHED, DAMAGED}:
-            require_none(FarfleetError(" ".join(batch.problems)) for batch in batches if batch.state == DAMAGED)
+            require_none(Relayed(*batch.problems) for batch in batches if batch.state == DAMAGED)
             _require_accounted_for(unended)
             break
         if STALLED in states.values():

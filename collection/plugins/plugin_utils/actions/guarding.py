@@ -100,7 +100,7 @@ class Guard:
             stays_out = self.change.is_out and (recorded is not None or not cluster)
             consequence = f", so it stays {'cordoned' if cluster else 'drained'}" if stays_out else ""
             cause = f"it cannot be verified{consequence}: {'; '.join(reasons)}"
-            raise self._unfinished(cause, "Put that right and run again, which finishes the change.")
+            raise self._unfinished(cause, "Repair the node and run again, which finishes the change.")
         if has_failed:
             self._refresh_derived_labels()
         if recorded is None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 
-from ...module_utils.core.errors import FarfleetError, InvalidInput
+from ...module_utils.core.errors import CHECK_VARIABLES, FarfleetError, InvalidInput
 from ...module_utils.core.outcome import Preview
 from ..ansible_adapter.action import plain
 from ..ansible_adapter.conversion import converted_variable
@@ -83,7 +83,7 @@ def preview_plugins(action: FarfleetAction, skipped: Collection[str] = ()) -> di
         except FarfleetError as error:
             failed[context.host] = Preview(failure=error.failure)
         except AnsibleError as error:
-            failed[context.host] = Preview(failure=InvalidInput(str(error)).failure)
+            failed[context.host] = Preview(failure=InvalidInput(str(error), remedy=CHECK_VARIABLES).failure)
     assigned = groups.assign(hosts)
     previews = groups.preview(assigned, policies, spared)
     # Hosts with the same declaration have the same warnings. Show each once.

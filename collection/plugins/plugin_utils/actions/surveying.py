@@ -9,7 +9,16 @@ from typing import Any
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 
 from ...module_utils.concerns.reconcile.plans.share import Share
-from ...module_utils.core.errors import Failure, FarfleetError, InvalidInput, NotConverged, failure_in
+from ...module_utils.core.errors import (
+    CHECK_ANSIBLE,
+    CHECK_LOGIN,
+    CHECK_VARIABLES,
+    Failure,
+    FarfleetError,
+    InvalidInput,
+    NotConverged,
+    failure_in,
+)
 from ...module_utils.core.request import Request
 from ...module_utils.hardware.gpu import description
 from ...module_utils.registry import CONCERNS, TAGGED
@@ -153,8 +162,9 @@ class SurveyingAction(FarfleetAction):
 
 def out_of_reach(error: AnsibleError, host: str = "") -> NotConverged:
     """For a node that answered the survey, and that Ansible can no longer connect to, or become root on."""
-    cause = "it does not answer" if isinstance(error, AnsibleConnectionFailure) else "Ansible cannot work on it"
-    return NotConverged(f"{cause} ({str(error).strip()})", where=host)
+    if isinstance(error, AnsibleConnectionFailure):
+        return NotConverged(f"it does not answer ({str(error).strip()})", where=host, remedy=CHECK_LOGIN)
+    return NotConverged(f"Ansible cannot work on it ({str(error).strip()})", where=host, remedy=CHECK_ANSIBLE)
 
 
 def _precedes_share(name: str) -> bool:
@@ -169,4 +179,4 @@ def _collecting(faults: list[Failure]) -> Iterator[None]:
     except FarfleetError as error:
         faults.append(error.failure)
     except AnsibleError as error:
-        faults.append(InvalidInput(str(error)).failure)
+        faults.append(InvalidInput(str(error), remedy=CHECK_VARIABLES).failure)

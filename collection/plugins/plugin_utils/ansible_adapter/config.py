@@ -37,7 +37,9 @@ class AnsibleConfig:
             self._config = ConfigManager(str(file.absolute())) if file else constants.config
         except AnsibleError as error:
             cause = str(error).partition("\n")[0].rstrip(".")
-            raise InvalidInput(cause, where=str(file), remedy="Correct the file.") from error
+            raise InvalidInput(
+                cause, where=str(file), remedy="Edit the file until `ansible-config dump` can read it."
+            ) from error
 
     def __getitem__(self, name: str) -> Any:
         return self._value_and_origin(name)[0]

@@ -278,7 +278,9 @@ def _from_json(text: str, path: Path, loader: type[_UniqueKeys]) -> Any:
         cause = _json_cause(text[: error.pos].rstrip()[-1:] + text[error.pos : error.pos + 80]) or error.msg
         raise InvalidInput(cause, where=f"{path}:{error.lineno}", remedy="Correct the JSON there.") from error
     except ValueError as error:
-        raise InvalidInput("a number has too many digits", where=str(path), remedy="Correct it.") from error
+        raise InvalidInput(
+            "a number has too many digits", where=str(path), remedy="Shorten it, or put it in quotes."
+        ) from error
 
 
 def _json_cause(near: str) -> str | None:

@@ -22,15 +22,30 @@ if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
 MAX_FAULTS = 50
-TYPE_NAMES = {
-    "object": "a mapping",
-    "array": "a list",
-    "string": "text",
-    "integer": "a whole number",
-    "number": "a finite number",
-    "boolean": "true or false",
-    "null": "empty",
+# What each type is called, and how one is written.
+TYPES = {
+    "object": ("a mapping", "keys and values, as in {key: value}"),
+    "array": ("a list", "the items in brackets, as in [a, b]"),
+    "string": ("text", "one piece of text"),
+    "integer": ("a whole number", "digits alone, such as 2"),
+    "number": ("a finite number", "a number with no unit, such as 2.5"),
+    "boolean": ("true or false", "true or false, without quotes"),
+    "null": ("empty", "null"),
 }
+# By the keyword that a value breaks. The gap is for that keyword's own value.
+REMEDIES = {
+    "minimum": "Give {:,} or more.",
+    "exclusiveMinimum": "Give more than {:,}.",
+    "maximum": "Give {:,} or less.",
+    "minItems": "List at least {:,}.",
+    "maxItems": "List at most {:,}.",
+    "uniqueItems": "List each item once.",
+    "minProperties": "Give at least {:,} of its keys.",
+    "maxProperties": "Give at most {:,} keys.",
+    "minLength": "Give text of {:,} or more characters.",
+    "maxLength": "Shorten it to {:,} characters.",
+}
+SEE_REFERENCE = "See docs/reference.md for the values that it takes."
 
 
 def _is_integer(value: object) -> bool:
@@ -157,13 +172,21 @@ def _wording(error: ValidationError, schema: Mapping[str, Any]) -> tuple[str, st
         return f"{quoted} is not allowed", suggest("" if value is None else value, schema["enum"])
     if error.validator == "type":
         wanted = [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
-        remedy = "Put it in quotes." if "string" in wanted and isinstance(value, bool | int | float) else "Correct it."
+        names, forms = zip(*(TYPES[name] for name in wanted), strict=True)
+        needs_quotes = "string" in wanted and isinstance(value, bool | int | float)
+        remedy = "Put it in quotes." if needs_quotes else f"Write {', or '.join(forms)}."
         # A value that is marked writeOnly may be a secret.
         subject = "the value" if schema.get("writeOnly") else quoted
-        return f"{subject} is not {' or '.join(TYPE_NAMES[name] for name in wanted)}", remedy
+        return f"{subject} is not {' or '.join(names)}", remedy
     if error.validator == "required":
-        return error.message.replace("is a required property", "is missing"), "Add it."
+        key = next(key for key in schema["required"] if error.message.startswith(repr(key)))
+        choices = schema.get("properties", {}).get(key, {}).get("enum")
+        value_form = f"one of: {', '.join(map(str, choices))}" if choices else "its value"
+        return f"{key!r} is missing", f"Add `{key}` there, with {value_form}."
+    if error.validator == "const":
+        return f"{quoted} is not allowed", f"Write {json.dumps(schema['const'])}."
     if error.validator in ("anyOf", "oneOf", "not", "pattern"):
         subject = "this" if isinstance(value, dict | list) else quoted
-        return f"{subject} is not in an allowed form", schema.get("description", "Correct it.")
-    return error.message.replace(repr(value), quoted), "Correct it."
+        return f"{subject} is not in an allowed form", schema.get("description", SEE_REFERENCE)
+    remedy = REMEDIES.get(str(error.validator), SEE_REFERENCE).format(error.validator_value)
+    return error.message.replace(repr(value), quoted), remedy

@@ -152,10 +152,11 @@ class Api:
         if status < HTTPStatus.BAD_REQUEST or not (answer or "Audit-Id" in response.headers):
             return self._not_kubernetes(request, status)
         if status == HTTPStatus.FORBIDDEN:
-            remedy = "Grant that to the kubeconfig's user, or use another."
+            remedy = "Grant that to the kubeconfig's user, or choose another `kubeconfig` or `context`."
             reasons = tuple(each.get("reason", "") for each in causes)
             return Forbidden(message, where=self.server, remedy=remedy, reasons=reasons)
-        return Rejected(status, message, where=request)
+        remedy = "That is the API server's answer. Check the object with `kubectl describe`, and run again."
+        return Rejected(status, message, where=request, remedy=remedy)
 
     def _not_kubernetes(self, request: str, status: int) -> Unreachable:
         cause = f"the answer to {request} (HTTP {status}) is not from a Kubernetes API"

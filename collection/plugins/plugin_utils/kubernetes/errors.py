@@ -16,7 +16,7 @@ class Unreachable(FarfleetError):
 class Forbidden(NoPermission):
     """The credentials are good, but RBAC or an admission rule does not allow the request."""
 
-    def __init__(self, cause: str, *, where: str = "", remedy: str = "", reasons: tuple[str, ...] = ()) -> None:
+    def __init__(self, cause: str, *, remedy: str, where: str = "", reasons: tuple[str, ...] = ()) -> None:
         super().__init__(cause, where=where, remedy=remedy)
         # The API server's own words for the causes, such as NamespaceTerminating.
         self.reasons = reasons
@@ -25,7 +25,7 @@ class Forbidden(NoPermission):
 class Rejected(FarfleetError):
     """Any other refusal by the API server."""
 
-    def __init__(self, status: int, cause: str, *, where: str, remedy: str = "") -> None:
+    def __init__(self, status: int, cause: str, *, where: str, remedy: str) -> None:
         super().__init__(cause, where=where, remedy=remedy)
         self.status = status
 

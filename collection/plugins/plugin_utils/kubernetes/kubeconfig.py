@@ -22,6 +22,7 @@ from .errors import NoCredentials
 
 DEFAULT_KUBECONFIG = "~/.kube/config"
 REMEDY = "Set `kubeconfig` and `context`, or $KUBECONFIG, so that `kubectl get nodes` works on the controller."
+CORRECT_FILE = "Correct the kubeconfig, so that `kubectl get nodes` works with it."
 KINDS = {str: "text", bool: "true or false", list: "a list", dict: "a mapping"}
 
 Value = TypeVar("Value")
@@ -35,7 +36,7 @@ class Section:
     place: str
     values: Mapping[str, Any] = field(repr=False)
 
-    def fault(self, cause: str, remedy: str = "Correct the kubeconfig.") -> NoCredentials:
+    def fault(self, cause: str, remedy: str = CORRECT_FILE) -> NoCredentials:
         return NoCredentials(cause, where=f"{self.file}: {self.place}".removesuffix(": "), remedy=remedy)
 
     def get(self, key: str, kind: type[Value]) -> Value:

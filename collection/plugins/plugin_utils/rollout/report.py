@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ...module_utils.core.errors import Failure, FarfleetError
+from ...module_utils.core.errors import Failure, FarfleetError, Relayed
 from ..summary.nodes import Line, NodeSummary
 from ..summary.text import summary_text
 from ..summary.wording import counted, host_list
@@ -114,4 +114,4 @@ def _of_one_node(failure: Failure) -> Failure:
 
 
 def as_one_failure(problems: Sequence[Failure]) -> Failure:
-    return replace(problems[0], where="", cause="\n".join(map(str, problems)), remedy="")
+    return replace(Relayed(*problems, kind=problems[0].kind).failure, is_node_fault=problems[0].is_node_fault)

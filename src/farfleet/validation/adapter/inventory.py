@@ -14,6 +14,7 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter impo
 from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.action import plain
 from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.config import AnsibleConfig
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Document, read_text
+from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.host_ranges import OVER_THE_LIMIT
 
 from ..findings import Findings, Level
 from ..kinds import DATA_SUFFIXES, Kind, kind_of
@@ -89,7 +90,7 @@ def open_variables(
 @contextmanager
 def _offline_files(config: AnsibleConfig, findings: Findings) -> Iterator[Files]:
     if warning := releases.untested_release_warning():
-        findings.warning(warning, "", "")
+        findings.add_line(Level.WARNING, warning)
     for name in config["VARIABLE_PLUGINS_ENABLED"]:
         if not name.endswith("host_group_vars"):
             findings.unchecked("this vars plugin is not run", name)
@@ -131,14 +132,19 @@ def _read(path: Path, inventory: offline.StaticInventory, files: Files) -> bool:
         # Where Ansible gives no line, it may name the group or the hosts.
         group = re.search(r'"([^"]+)" (?:group|takes)', message)
         line = error.line or (_line_with(group[1], path) if group else 1)
-        raise InvalidInput(message, where=f"{path}:{line}", remedy="Correct the file there.") from error
+        remedy = (
+            "Check the range for a wrong digit, or split the inventory."
+            if OVER_THE_LIMIT in message
+            else "Correct the file there, so that `ansible-inventory --list` can read it."
+        )
+        raise InvalidInput(message, where=f"{path}:{line}", remedy=remedy) from error
     return True
 
 
 def _report(warning: str, path: Path, findings: Findings) -> None:
     skipped = re.match(r"Skipping (?:unexpected )?key \((.+?)\)|Skipping '(.+?)'", warning)
     if not skipped:
-        findings.warning(warning, "", path)
+        findings.add_line(Level.WARNING, f"{path}: {warning}")
         return
     key = skipped[1] or skipped[2]
     report = findings.error if key.startswith("farfleet_") else findings.warning

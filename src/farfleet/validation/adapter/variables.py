@@ -7,20 +7,18 @@ from typing import Any
 
 from ansible.errors import AnsibleError, AnsibleUndefinedVariable
 
-from ansible_collections.farfleet.node.plugins.module_utils.core.errors import FarfleetError
 from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter import offline, releases
 from ansible_collections.farfleet.node.plugins.plugin_utils.ansible_adapter.action import plain
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.documents import Place, dotted
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.limits import MAX_DEPTH
 from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas import suggest
 
-from ..findings import Level
 from ..values import UNKNOWN, Value
 from .files import VAULT, Files, Origin
 
 PLAIN_REFERENCE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 FACT = re.compile(r"'(ansible|facter|ohai|discovered_interpreter)_\w+'")
-NOT_A_TEMPLATE = "Correct it. If the braces are a part of the value, write !unsafe before it."
+NOT_A_TEMPLATE = "Correct the template. If the braces are a part of the value, write !unsafe before it."
 MAX_REFERENCES = 100_000
 
 
@@ -40,16 +38,19 @@ class HostVariables:
 
     def resolve(self, variable: str) -> Value:
         """Fill in the templates one by one, so that one which cannot be leaves the rest of the value known."""
-        unknown: list[tuple[Place, Level, str, str]] = []
+        unknown: list[tuple[Place, str, str | None]] = []
         try:
             self._references = 0
             filled = self._fill(self.raw[variable], (), unknown, 0)
         except (_Endless, RecursionError):
             cause = "its templates refer to each other without end, or expand too far"
-            filled, unknown = UNKNOWN, [((), Level.ERROR, cause, "Make them simpler.")]
-        for place, level, cause, remedy in unknown:
+            filled, unknown = UNKNOWN, [((), cause, "Remove the circular reference, or write the value out.")]
+        for place, cause, remedy in unknown:
             where = self.locate(variable, place, filled)
-            self.files.findings.add(level, FarfleetError(cause, where=where, remedy=remedy), self.name)
+            if remedy is None:
+                self.files.findings.unchecked(cause, where, self.name)
+            else:
+                self.files.findings.error(cause, remedy, where, self.name)
         places = tuple(each[0] for each in unknown)
         return Value(plain(filled, UNKNOWN), places, lambda place: self.locate(variable, place, filled))
 
@@ -74,7 +75,7 @@ class HostVariables:
             origin = origin_of(key) or origin_of(value) or (parent and parent.inside(key))
         return origin
 
-    def _fill(self, value: Any, place: Place, unknown: list[tuple[Place, Level, str, str]], depth: int) -> Any:
+    def _fill(self, value: Any, place: Place, unknown: list[tuple[Place, str, str | None]], depth: int) -> Any:
         if isinstance(value, Mapping | list):
             items: dict[Any, Any] = {}
             for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
@@ -99,29 +100,30 @@ class HostVariables:
         try:
             return self.files.loader.render(value, self.raw)
         except (AnsibleError, offline.LookupWanted) as error:
-            level, cause, remedy = self._explain(error, value)
+            cause, remedy = self._explain(error, value)
             # Ansible's message may quote a part of the text.
-            if level is Level.ERROR and "env" in place:
+            if remedy and "env" in place:
                 cause, remedy = "this is not a valid template, or uses an undefined variable", NOT_A_TEMPLATE
-            unknown.append((place, level, cause, remedy))
+            unknown.append((place, cause, remedy))
             return UNKNOWN
 
-    def _explain(self, error: Exception, template: str) -> tuple[Level, str, str]:
+    def _explain(self, error: Exception, template: str) -> tuple[str, str | None]:
+        """Return the cause and the remedy. With no remedy it is no fault, and only cannot be checked here."""
         causes = list(_causes_of(error))
         if lookup := next((cause for cause in causes if isinstance(cause, offline.LookupWanted)), None):
-            return Level.UNCHECKED, f"this needs a {'vault password' if str(lookup) == VAULT else 'lookup'}.", ""
+            return f"this needs a {'vault password' if str(lookup) == VAULT else 'lookup'}", None
         # Before 2.19, each variable that a template goes through wraps the error, and repeats its message.
         message = str(error).rpartition("original message: ")[2].partition("\n")[0].rstrip(".")
         message = ". ".join(dict.fromkeys(message.split(". ")))
         if not any(isinstance(cause, AnsibleUndefinedVariable) for cause in causes):
-            return Level.ERROR, message, "Correct the template."
+            return message, NOT_A_TEMPLATE
         if FACT.search(message) or "ansible_facts" in template:
-            return Level.UNCHECKED, "this needs facts from the host.", ""
+            return "this needs facts from the host", None
         if not self.is_complete:
-            return Level.UNCHECKED, f"{message} in what was read.", ""
+            return f"{message} in what was read", None
         missing = re.search(r"'(\w+)' is undefined", message)
         advice = suggest(missing[1], self.raw) if missing else ""
-        return Level.ERROR, message, advice if advice.startswith("Did") else "Define it, or give it a `default`."
+        return message, advice if advice.startswith("Did") else "Define it, or give it a `default`."
 
 
 def _causes_of(error: BaseException | None) -> Iterator[BaseException]:

@@ -17,7 +17,7 @@ def packages(site, monkeypatch):
 
     def install(manager, versions, interrupted):
         if "9.9.9-1" in versions.values():
-            raise FarfleetError("no such version")
+            raise FarfleetError("no such version", remedy="")
         installed.update(versions)
         site.node.add_program("nvidia-ctk")
 

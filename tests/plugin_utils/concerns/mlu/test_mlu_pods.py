@@ -63,7 +63,7 @@ def test_each_mistake_is_one_error(limits, declaration, message):
 @pytest.mark.parametrize(("units", "size"), [(165, "are 42,240 MiB"), ("50", "are 12,800 MiB, not 50%")])
 def test_memory_is_shown_in_mib(units, size):
     found = check(mlu_pod({VMLU: 1, VMEMORY: units}))
-    assert (found.errors, found.notes[0].cause.endswith(size)) == ([], True)
+    assert (found.errors, found.notes[0].endswith(size)) == ([], True)
 
 
 def test_several_cards_belong_in_a_whole_card_pool():

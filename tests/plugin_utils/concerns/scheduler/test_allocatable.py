@@ -134,7 +134,12 @@ MOUNTED = {"name": "file", "configMap": {"name": "settings", "items": [{"key": "
         (operator_plugin("mixed", "settings", "a"), {"a": SLICING.replace("mig-", "nvidia.com/mig-")}, {}, 8),
         (operator_plugin("mixed", "settings", "a"), {"a": SLICING.replace("4}", "500}")}, {}, "1k"),
         (operator_plugin("mixed", "settings", "a"), {"a": SLICING.replace("timeSlicing", "timeSlcing")}, {}, 2),
-        (operator_plugin("mixed", "settings", "a"), Forbidden(""), {"nvidia.com/mig-3g.40gb.replicas": "4"}, 8),
+        (
+            operator_plugin("mixed", "settings", "a"),
+            Forbidden("", remedy=""),
+            {"nvidia.com/mig-3g.40gb.replicas": "4"},
+            8,
+        ),
         (
             static_plugin(
                 "--config-file=/etc/plugin/c.yaml",
@@ -172,7 +177,7 @@ def test_mps_cannot_share_mig_devices():
 @pytest.mark.parametrize(
     ("files", "said"),
     [
-        (Forbidden(""), "may not get it"),
+        (Forbidden("", remedy=""), "may not get it"),
         (None, "no such ConfigMap"),
         ({"b": ""}, "no key a"),
         ({"a": "[1"}, "is not a"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from ...core.errors import FarfleetError
+from ...core.errors import FarfleetError, Relayed
 from ...core.host import Host
 from ...core.request import Request
 from ...hardware.cpu import facts as cpu_facts
@@ -61,7 +61,7 @@ def _mlu(request: Request, host: Host) -> dict[str, object]:
     previewed = request.previewed("mlu")
     found = previewed if previewed.get("cards") else mlu_facts.describe(host)
     if found.get("error"):
-        raise FarfleetError(f"the MLUs cannot be read, so no label is changed: {found['error']}")
+        raise Relayed(found["error"], where="the MLUs cannot be read, so no label is changed")
     if not found["cards"]:
         return {}
     return {

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ...core.converge import Resource
-from ...core.errors import Failure, FarfleetError, RebootRequired, Refused
+from ...core.errors import Failure, FarfleetError, RebootRequired, Refused, placed
 from ...core.host import Host
 from ...core.steps import AT_BOOT, Policy, Step
 from ...hardware.gpu import holders, nvml, records
@@ -274,6 +274,7 @@ def _try_each(items: Sequence[Item], action: Callable[[Item], None]) -> None:
         try:
             action(item)
         except FarfleetError as error:
-            failures.append(": ".join(filter(None, [error.where, error.cause])))
+            failures.append(error)
     if failures:
-        raise FarfleetError("; ".join(failures))
+        causes = "; ".join(placed(each.where, each.cause) for each in failures)
+        raise FarfleetError(causes, remedy=" ".join(dict.fromkeys(each.remedy for each in failures)))

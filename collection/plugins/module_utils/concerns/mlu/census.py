@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...core.declared_hardware import VARIABLE
-from ...core.errors import Failure, FarfleetError, Refused
+from ...core.errors import Failure, Refused, Relayed
 from ...core.host import Host
 from . import facts
 
@@ -18,7 +18,7 @@ def compare(
     if cards is None:
         described = facts.describe(host)
         if described["error"]:
-            return (), FarfleetError(described["error"]).failure if declared else None
+            return (), Relayed(described["error"]).failure if declared else None
         cards = described["cards"]
     if declared == len(cards):
         return (), None

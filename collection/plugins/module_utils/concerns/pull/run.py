@@ -104,7 +104,8 @@ def _pull(host: Host, settings: Mapping[str, Any], commit: str) -> None:
             check=False,
         )
     except OSError as error:
-        raise FarfleetError(f"{settings['program']} cannot be run: {error.strerror}") from error
+        remedy = "Install farfleet on the node, name its ansible-pull in `farfleet_pull.program`, and run site.yml."
+        raise FarfleetError(f"{settings['program']} cannot be run: {error.strerror}", remedy=remedy) from error
     if done.returncode == 0:
         return
 
@@ -112,7 +113,10 @@ def _pull(host: Host, settings: Mapping[str, Any], commit: str) -> None:
         return not host.query(["git", "-C", checkout, *words, commit], check=False).returncode
 
     if not git("cat-file", "-e"):
-        raise FarfleetError(f"commit {commit:.12} could not be fetched; {SEE_JOURNAL}")
+        remedy = "Check that the node can clone `farfleet_pull.repository`, and that its disk has room."
+        raise FarfleetError(f"commit {commit:.12} could not be fetched; {SEE_JOURNAL}", remedy=remedy)
     if settings["require_signed"] and not git("verify-commit"):
-        raise FarfleetError(f"commit {commit:.12} is not signed with a key that this node accepts")
-    raise FarfleetError(f"the playbook failed at commit {commit:.12}; {SEE_JOURNAL}")
+        remedy = "Push a signed commit, or add the signer's key to `farfleet_pull.signers` and run site.yml."
+        raise FarfleetError(f"commit {commit:.12} is not signed with a key that this node accepts", remedy=remedy)
+    remedy = "Follow the playbook's own error there. The next pull tries again."
+    raise FarfleetError(f"the playbook failed at commit {commit:.12}; {SEE_JOURNAL}", remedy=remedy)

@@ -37,12 +37,18 @@ class ConfigFile(ABC):
     def data(self) -> dict[str, Any]:
         text = self.text or ""
         if len(text) > MAX_CHARACTERS:
-            raise NodeFault("the file is larger than 1 MiB", where=self.path, remedy="Check that it is the right one.")
+            raise NodeFault(
+                "the file is larger than 1 MiB",
+                where=self.path,
+                remedy="Check that this is the container engine's configuration file.",
+            )
         try:
             return self._parse(text) if text.strip() else {}
         except (ValueError, RecursionError) as error:
             raise NodeFault(
-                f"the file cannot be parsed: {error}", where=self.path, remedy="Correct it and run again."
+                f"the file cannot be parsed: {error}",
+                where=self.path,
+                remedy="Correct its syntax on the node, and run again.",
             ) from error
 
     def get(self, key: Key) -> Any:
@@ -74,7 +80,9 @@ class ConfigFile(ABC):
 
     def _as_table(self, value: Any, key: Key) -> dict[str, Any]:
         if value is not None and not isinstance(value, dict):
-            raise NodeFault(f"{dotted(key)} is not a mapping", where=self.path, remedy="Correct it and run again.")
+            raise NodeFault(
+                f"{dotted(key)} is not a mapping", where=self.path, remedy="Make it one or remove it, and run again."
+            )
         return value or {}
 
 

@@ -93,7 +93,7 @@ class ContainerdFiles:
             raise NodeFault(
                 f"containerd rejects its configuration: {done.stderr.strip().replace(scratch, '')}",
                 where=self.main,
-                remedy="Correct it and run again.",
+                remedy=f"Edit the file until `{DUMP}` works on the node, and run again.",
             )
         return TomlFile(DUMP, done.stdout)
 
@@ -115,5 +115,9 @@ def disabling_cri(files: Files) -> list[str]:
 def _texts(file: ConfigFile, name: str) -> list[str]:
     values = setting(file.data, name)
     if values is not None and not (isinstance(values, list) and all(isinstance(value, str) for value in values)):
-        raise NodeFault(f"{name} is not a list of strings", where=file.path, remedy="Correct it and run again.")
+        raise NodeFault(
+            f"{name} is not a list of strings",
+            where=file.path,
+            remedy=f'Write it as {name} = ["a", "b"], and run again.',
+        )
     return values or []

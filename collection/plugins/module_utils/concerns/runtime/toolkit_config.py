@@ -45,6 +45,8 @@ def _candidates(file: ConfigFile) -> list[str]:
         return list(USUAL_CANDIDATES)
     if not isinstance(listed, list) or not all(isinstance(name, str) for name in listed):
         raise NodeFault(
-            f"{dotted(CANDIDATES)} is not a list of strings", where=PATH, remedy="Correct it and run again."
+            f"{dotted(CANDIDATES)} is not a list of strings",
+            where=PATH,
+            remedy='Write it as ["runc", "crun"], and run again.',
         )
     return listed

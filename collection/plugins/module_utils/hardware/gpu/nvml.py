@@ -42,11 +42,11 @@ ERRORS: dict[int, tuple[type[FarfleetError], str]] = {
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (NoDriver, "Reboot, so that the upgraded NVIDIA driver is loaded."),
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND: (Unsupported, "Upgrade the NVIDIA driver."),
     pynvml.NVML_ERROR_NOT_SUPPORTED: (Unsupported, "Check that the driver supports this card."),
-    pynvml.NVML_ERROR_NO_PERMISSION: (NoPermission, "MIG needs root permission: use `become: true`."),
+    pynvml.NVML_ERROR_NO_PERMISSION: (NoPermission, "MIG needs root permission: use `become: true`, or sudo."),
     pynvml.NVML_ERROR_GPU_IS_LOST: (GpuLost, "Look for Xid errors in `dmesg`; the node may need a power cycle."),
     pynvml.NVML_ERROR_RESET_REQUIRED: (GpuLost, "Reset the GPU or reboot the node."),
-    pynvml.NVML_ERROR_NOT_FOUND: (FarfleetError, "In a container, all of the node's MIG devices must be visible."),
-    pynvml.NVML_ERROR_IN_USE: (InUse, ""),
+    pynvml.NVML_ERROR_NOT_FOUND: (FarfleetError, "In a container, make all of the node's MIG devices visible."),
+    pynvml.NVML_ERROR_IN_USE: (InUse, "Stop what uses the GPU, or list its service in `pause_services`."),
 }
 
 
@@ -55,7 +55,9 @@ def typed_errors(doing: str, where: object = "") -> Iterator[None]:
     try:
         yield
     except pynvml.NVMLError as error:
-        kind, remedy = ERRORS.get(code_of(error), (FarfleetError, "See `dmesg` on the node for the driver's account."))
+        kind, remedy = ERRORS.get(
+            code_of(error), (FarfleetError, "See `dmesg` on the node for the driver's own message.")
+        )
         raise kind(f"NVML could not {doing}: {error}", where=str(where), remedy=remedy) from error
 
 
@@ -66,9 +68,10 @@ def _ask_card(index: int, query: Callable[[], Answer]) -> Answer:
     except (pynvml.NVMLError, TimeoutError, ValueError) as error:
         # A ValueError is a garbled name or address.
         code = code_of(error) if isinstance(error, pynvml.NVMLError) else pynvml.NVML_ERROR_UNKNOWN
-        kind, remedy = ERRORS.get(code, (GpuLost, ""))
-        if kind is NoDriver or not remedy:
-            remedy = ERRORS[pynvml.NVML_ERROR_GPU_IS_LOST][1]
+        lost = ERRORS[pynvml.NVML_ERROR_GPU_IS_LOST]
+        kind, remedy = ERRORS.get(code, lost)
+        if kind in (NoDriver, InUse):
+            remedy = lost[1]
         failed = kind if code in NOT_VISIBLE else GpuLost
         raise failed(f"NVML could not read it: {error}", where=f"GPU {index}", remedy=remedy) from error
 

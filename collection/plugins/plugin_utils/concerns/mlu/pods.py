@@ -8,7 +8,7 @@ from typing import Any
 
 from ....module_utils.concerns.labels.syntax import OWN_PREFIX
 from ....module_utils.concerns.mlu.model import family_of
-from ....module_utils.core.errors import FarfleetError, InvalidInput
+from ....module_utils.core.errors import FarfleetError, InvalidInput, placed
 from ...inputs.documents import Document, Place
 from ...inputs.schemas import suggest
 from .compatibility import ONE_CARD_LIMIT, unit_text
@@ -23,11 +23,11 @@ TYPED_FAMILY = re.compile(r"(?<=^cambricon\.com/mlu)[0-9]{3}(-x5k)?")
 
 @dataclass
 class PodFindings:
-    """Each finding has a place, a cause and, except for notes, a remedy. Notes give memory requests in MiB."""
+    """Notes give memory requests in MiB, each after its place."""
 
     errors: list[FarfleetError] = field(default_factory=list)
     warnings: list[FarfleetError] = field(default_factory=list)
-    notes: list[FarfleetError] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def best_fit(document: Document, declarations: Iterable[Mapping[str, Any]]) -> PodFindings:
@@ -168,7 +168,7 @@ class _Checker:
         if memory * unit > IMPLAUSIBLE_MIB:
             self._error(here, f"{size}, more than any card has", f"For {memory} MiB, write {-(-memory // unit)}.")
         elif memory:
-            self.found.notes.append(self._finding(here, size + (f", not {memory}%" if memory <= 100 else ""), ""))
+            self.found.notes.append(placed(self.document.locate(here), size + f", not {memory}%" * (memory <= 100)))
         else:
             self._warn(here, "0 means all of the card's memory", "Leave it out, or give a number of units.")
 

@@ -182,7 +182,8 @@ class Evictions(Resource[Occupants, Step]):
 
     def _refusal(self, pod: Object, reason: str) -> Refused:
         cause = f"{pod_name(pod)} cannot be evicted: {reason}"
-        return Refused(cause, where=self.scheduler.node_name, remedy="Put that right and run again.")
+        remedy = "Remove the rule that forbids the eviction, or move the pod yourself, and run again."
+        return Refused(cause, where=self.scheduler.node_name, remedy=remedy)
 
 
 def _passes_cordon(pod: Object) -> bool:

@@ -39,7 +39,8 @@ def unpause(api: Api, node_name: str) -> None:
 
 class NotReady(NotConverged):
     def __init__(self, cause: str, advice: str) -> None:
-        super().__init__(cause)
+        super().__init__(cause, remedy=advice)
+        # `remedy` is added to when the earlier state is restored.
         self.advice = advice
 
 

@@ -194,7 +194,7 @@ class Batch:
     def estimates(self) -> Estimates:
         """A batch can do without them, so a damaged file costs only speed: the plan is then followed."""
         file = self.file("estimates")
-        with suppress(FarfleetError), file.parsing("the estimates", ""):
+        with suppress(FarfleetError), file.parsing("the estimates", "Move the file aside."):
             return Estimates.from_json(file.load(self.store, shapes.ESTIMATES))
         return NO_ESTIMATES
 

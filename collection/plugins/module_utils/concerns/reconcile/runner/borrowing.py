@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from ....core.converge import AnyResource, converge
-from ....core.errors import FarfleetError
+from ....core.errors import FarfleetError, Relayed
 from ....core.host import Host
 from ....core.shapes import Nullable, require_shape
 from ....core.steps import OptIn, Policy, Step
@@ -127,7 +127,7 @@ def give_back(batch: Batch, uuids: Collection[str] | None = None) -> list[Gpu]:
         except FarfleetError as error:
             failures.append(error)
     if failures:
-        raise failures[0] if len(failures) == 1 else FarfleetError("\n".join(map(str, failures)))
+        raise failures[0] if len(failures) == 1 else Relayed(*failures)
     return restored
 
 

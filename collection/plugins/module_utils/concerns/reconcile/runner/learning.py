@@ -58,7 +58,7 @@ def seconds_of(attempt: Attempt) -> float:
 def _stored(store: Host) -> list[FinishedRun]:
     """A damaged file counts as empty, and the next batch replaces it."""
     try:
-        with FILE.parsing("the run times", ""):
+        with FILE.parsing("the run times", "Run a batch, which replaces the file."):
             return list(map(FinishedRun.parse, FILE.load(store).get("runs", ())))
     except Damaged:
         return []

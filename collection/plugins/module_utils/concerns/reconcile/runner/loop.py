@@ -90,7 +90,8 @@ class Runner:
         batch, own = self._batch, ProcessId.of(os.getpid(), self._batch.boot)
         with batch.locked() as progress:
             if batch.has_runner and progress.runner != own:
-                raise Locked("its runner is at work already", where=f"workload {batch.workload}")
+                remedy = "Follow it with `farfleet status`, or end it with `farfleet cancel`."
+                raise Locked("its runner is at work already", where=f"workload {batch.workload}", remedy=remedy)
             if not progress.is_open:
                 return
             self._launcher.spare()

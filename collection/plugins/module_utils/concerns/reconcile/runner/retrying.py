@@ -52,7 +52,7 @@ def retry(batch: Batch, names: Collection[str] | None, policy: Policy, *, again:
             converge(handover.resuming(batch), policy, check_mode=False)
         except FarfleetError as error:
             # The error may say that the earlier state was restored, which is not so for the queue.
-            remedy = "The tasks stay queued. Put that right, and site.yml starts them."
+            remedy = "The tasks stay queued. Run site.yml to start them; if it fails too, it says what to do."
             raise FarfleetError(error.cause, where=error.where, remedy=remedy) from error
     return chosen
 

@@ -22,6 +22,7 @@ from .progress import QUEUED, RUNNING, Progress
 from .schedule import TaskSlot
 
 NOT_HELD = "the batch no longer holds its GPU"
+RETRY_WHEN_FREE = "Run `farfleet retry` once the GPU is free."
 
 
 class Steering:
@@ -62,9 +63,9 @@ class Steering:
                 continue
             try:
                 if slot.place.profile != WHOLE and slot.place.gpu not in held:
-                    raise Refused(NOT_HELD)
+                    raise Refused(NOT_HELD, remedy=RETRY_WHEN_FREE)
                 if any(map(slot.place.overlaps, self.reserved)):
-                    raise Refused("a service or other work keeps its slices")
+                    raise Refused("a service or other work keeps its slices", remedy=RETRY_WHEN_FREE)
                 slot.place = card(slot.place.gpu).canonical(slot.place)
             except NoDriver:
                 raise

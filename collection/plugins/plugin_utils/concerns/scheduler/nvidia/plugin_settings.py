@@ -101,12 +101,12 @@ class _FileSource:
     def load(self, read: Read) -> tuple[str, Mapping[str, Any]]:
         config_map = read(f"/api/v1/namespaces/{self.namespace}/configmaps/{quote(self.config_map, safe='')}")
         if config_map is None:
-            raise FarfleetError("there is no such ConfigMap")
+            raise FarfleetError("there is no such ConfigMap", where=str(self), remedy="Create it with kubectl.")
         files = config_map.get("data") or {}
         offered = {"named": files.keys() & {"default"}, "single": files if len(files) == 1 else (), "empty": [""]}
         key = self.key or next((key for each in self.fallbacks for key in offered.get(each, ())), "")
         if key and key not in files:
-            raise FarfleetError(f"it has no key {key}")
+            raise FarfleetError(f"it has no key {key}", where=str(self), remedy="Add the key with `kubectl edit`.")
         return f"{self}{f', key {key}' if key else ''}", yaml.safe_load(files.get(key, "")) or {}
 
 
