@@ -103,7 +103,7 @@ def test_a_node_follows_its_repository(fleet):
     repository.commit()
     record, output = repository.pull()
     assert "the playbook failed" in record["error"]
-    assert "shares come from its `plan` file" in output
+    assert "takes its layouts from the pool's `plan` file" in output
     assert (record["applied"], fleet.mutations()) == (good, {})
     assert (
         node.path("/var/lib/farfleet/pull/checkout/plan.json").read_text() == (fleet.folder / "plan.json").read_text()

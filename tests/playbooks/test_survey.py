@@ -24,9 +24,9 @@ def test_a_crash_on_the_node_is_named_by_the_survey_and_by_a_module(fleet):
     node = fleet.add("a", ["A30"], variables={"farfleet_mig": HALVES}, systemd=False)
     node.inject("KILL", call="DeviceGetCount", times=None)
 
-    assert "the agent was killed by SIGKILL" in fleet.site(fails=True).errors
+    assert "farfleet's agent on the node was killed by SIGKILL" in fleet.site(fails=True).errors
     (result,) = fleet.tasks([{"farfleet.node.mig": HALVES}], fails=True).of("mig").values()
-    assert "the agent was killed by SIGKILL" in result["msg"]
+    assert "farfleet's agent on the node was killed by SIGKILL" in result["msg"]
 
 
 def test_a_later_play_previews_the_labels_that_site_yml_would_lead_to(fleet):

@@ -106,7 +106,7 @@ def test_fewer_slices_than_the_controller_expects_keep_the_node_drained(slurm, d
     slurm.offered["n1"] = 3
 
     said = drainer(resume_timeout=5).resume()["msg"]
-    assert "registration invalid and the controller expects Gres=gpu:4, but the node has 3 GPU devices" in said
+    assert "registration invalid and slurmctld expects Gres=gpu:4, but the node has 3 GPU devices" in said
     assert slurm.state("n1")[0] == "inval"
     assert "has already drained n1" in drainer("n2").drain()["msg"]
 
@@ -143,7 +143,7 @@ def test_site_stops_at_a_node_that_the_controller_would_reject_and_goes_on_once_
         farfleet_mig={"gpus": [{"devices": "all", "placements": THREE}]},
         farfleet_scheduler_config={"format": "slurm"},
     )
-    assert "n1: after 1 s, the controller expects Gres=gpu:4, but the node has 3" in fleet.site(fails=True).errors
+    assert "n1: after 1 s, slurmctld expects Gres=gpu:4, but the node has 3" in fleet.site(fails=True).errors
     assert [slurm.state(name) for name in slurm.names] == [OURS, IDLE]
     assert list(fleet.mutations()) == ["n1"]
     assert fleet.nodes["n1"].path("/etc/slurm/gres.conf").read_text().count("Name=gpu") == 3

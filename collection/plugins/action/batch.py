@@ -24,7 +24,7 @@ class ActionModule(FarfleetAction):
         schemas.require_valid("batch", Document(options, "options"))
         action, words, again = options.get("action"), options.get("tasks", ()), options.get("again", False)
         if again and action != "retry":
-            raise InvalidInput("this goes only with `action: retry`", where="again", remedy="Remove it.")
+            raise InvalidInput("this option goes only with `action: retry`", where="again", remedy="Remove it.")
         if (asked := peers.question(self)) is not None:
             return peers.reply(self, self._finding(asked))
         if action == "wait":

@@ -93,7 +93,7 @@ class ActionModule(ConcernAction):
             return self._converge(None)
         self.request(self.declaration)
         if "pool" in self.declaration and (reason := repair_reason(self.variable)):
-            message = f"This host is under repair ({reason}), so its pool is planned around it."
+            message = f"This host is under repair ({reason}), so its pool is planned without it."
             return {"changed": False, "skipped": True, "msg": message, "tasks": []}
         planned = self._planned()
         if "shares" not in planned:
@@ -122,7 +122,11 @@ class ActionModule(ConcernAction):
         if terms.group is None:
             return self._plan(pool)
         if self.run_once:
-            raise InvalidInput("every host must take its own share", where="run_once", remedy="Remove the keyword.")
+            raise InvalidInput(
+                "this task must run on every host of the pool, because each applies its own part of the plan",
+                where="run_once",
+                remedy="Remove the keyword.",
+            )
         return dict(forks.once(f"{self.origin_task}-{digest(terms.shared)}", lambda: self._plan(pool)))
 
     def _plan(self, pool: Pool, profiled_by: Sequence[str] = ()) -> Result:

@@ -85,7 +85,7 @@ class ActionModule(SurveyingAction):
 
 def _outdated(plan_file: str) -> Refused:
     return Refused(
-        "this plan is missing or out of date, and a node that pulls makes none",
+        "this plan is missing or out of date, and a node in pull mode cannot make a new one",
         where=plan_file,
         remedy="Run `farfleet plan -i INVENTORY --out FILE` and commit the file. Nothing was changed.",
     )

@@ -137,7 +137,9 @@ class ManifestFile:
 def _document(text: str, path: Path) -> Document:
     documents = [each for each in parse_documents(text, path) if each.data is not None]
     if len(documents) != 1:
-        raise InvalidInput("this is not one manifest", where=str(path), remedy="Choose another file for --out.")
+        raise InvalidInput(
+            "this file does not hold a single manifest", where=str(path), remedy="Choose another file for --out."
+        )
     return documents[0]
 
 

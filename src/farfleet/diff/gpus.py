@@ -104,7 +104,7 @@ class GpuComparison:
         for doubt in step.doubts:
             self._doubts[doubt].append(index)
         if step.now != step.after and any(claim and claim.by_filter for claim in (old, new)):
-            self._doubts["is taken to be a board that the device filter names"].append(index)
+            self._doubts["is assumed to match the device filter"].append(index)
         if model in RESET_FOR_MODE and step.now and step.after and step.now.is_mig != step.after.is_mig:
             self._doubts["may need the opt-in gpu_reset or reboot to switch its MIG mode"].append(index)
         if old and old.owner and new is None:

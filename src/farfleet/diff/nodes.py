@@ -56,7 +56,9 @@ class Comparer:
         changes = [*self._changes(old, new, options, gpus)]
         summary = NodeSummary(name, SAME, tuple(gpus.changes), tuple(changes), tuple(_bookkeeping(old, new)))
         if new.repair:
-            waiting = [Line("waits", "its declarations have changed, and are applied once the mark is removed")]
+            waiting = [
+                Line("waits", "its declarations have changed, and are applied once farfleet_under_repair is removed")
+            ]
             differs = summary.changing_gpus or any(line.label != "under_repair" for line in changes)
             notes = [Line("repair", new.repair), *(waiting if differs and before else [])]
             return HostDiff(summary.untouched(UNDER_REPAIR, notes), is_counted)

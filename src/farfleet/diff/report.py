@@ -61,7 +61,11 @@ def compare(name: str, selection: Selection) -> DiffReport:
     chosen, comparer = before.chosen | after.chosen, Comparer()
     names = [each for each, host in (new | old).items() if host.name in chosen]
     if (limit := selection.flags.limit) and not names:
-        raise InvalidInput("no host was selected", where=limit, remedy="Check the inventory and the limit.")
+        raise InvalidInput(
+            "no host was selected",
+            where=limit,
+            remedy="Check that the inventory has hosts, and that --limit matches one.",
+        )
     hosts = [comparer.compare(old.get(each), new.get(each), each) for each in names]
     # A host without hardware has been marked already.
     unchecked = [line for line in after.findings.lines(Level.UNCHECKED) if "whether the layouts fit" not in line]
@@ -87,10 +91,13 @@ def _source_remarks(before: Side, after: Side, revision: Revision) -> Iterator[s
     shared = [path for path in before.sources if not path.resolve().is_relative_to(revision.copy)]
     names = ", ".join(str(path.resolve()) for path in shared)
     if shared and len(shared) == len(before.sources) == len(after.sources):
-        cause, remedy = "Git does not keep this inventory, so it has no revision", "Commit it, and do not ignore it."
+        cause, remedy = (
+            "Git does not track this inventory, so it has no revision to compare with",
+            "Commit it, and do not ignore it.",
+        )
         raise InvalidInput(cause, where=names, remedy=remedy)
     if shared:
-        yield f"Git does not keep {names}, so it is the same on both sides."
+        yield f"Git does not track {names}, so it is the same on both sides."
     if not before.sources:
         yield f"{revision.name} has no inventory, so every host is new."
     files = sorted(before.vaulted.keys() | after.vaulted.keys())

@@ -35,7 +35,7 @@ class Revision:
 @contextmanager
 def copied(name: str, folder: Path) -> Iterator[Revision]:
     """`folder` is anywhere in the working tree."""
-    top = Path(_git(folder, "rev-parse", "--show-toplevel", remedy="Run it in the fleet's Git repository.")[:-1])
+    top = Path(_git(folder, "rev-parse", "--show-toplevel", remedy="Run farfleet in the fleet's Git repository.")[:-1])
     commit = _commit(name, top)
     with tempfile.TemporaryDirectory(prefix="farfleet-diff-") as temporary:
         revision = Revision(name, commit, top, Path(temporary).resolve())

@@ -45,7 +45,7 @@ def working_tree(selection: Selection, revision: Revision) -> Side:
     project = root_of(Path.cwd())
     inventories = [list(selection.sources)] if selection.sources else inventories_in(project)
     if not inventories:
-        remedy = "Run it in the fleet's repository, or name an inventory with -i."
+        remedy = "Run farfleet in the fleet's repository, or name an inventory with -i."
         raise InvalidInput("there is no inventory here", where=str(project), remedy=remedy)
     return _read(inventories, selection, Findings(), revision.top, lambda path: path, lambda text: text)
 

@@ -53,4 +53,4 @@ class Environment:
 
     def warnings(self) -> Iterator[str]:
         if self.dropped:
-            yield f"{', '.join(self.dropped)} in `env` is left out: it follows from the device or `capabilities`."
+            yield f"{', '.join(self.dropped)} in `env` is left out: it is set from the device or from `capabilities`."

@@ -43,7 +43,7 @@ class Kubernetes:
         for work in entries([each for each in works if re.search(r"\s", each.image or "")]):
             yield fault(work, "has white space in its image's name", "Correct its `image`.")
         for work in entries([each for each in works if each.dir and not each.dir.startswith("/")]):
-            yield fault(work, "has a relative `dir`, which a container cannot start in", "Give the whole path.")
+            yield fault(work, "has a relative `dir`, which a container cannot start in", "Give an absolute path.")
 
     def export(self, work: PlannedWork) -> Exported:
         requests, environment = Requests(work), Environment.of(_works(work.manifest), RESERVED)
@@ -75,7 +75,10 @@ class Kubernetes:
 
     def _losses(self, manifest: Manifest) -> Iterator[str]:
         if named := [called(each) for each in entries([task for task in manifest.tasks if task.user])]:
-            yield f"`user` is left out, because Kubernetes knows no accounts. The image's user runs {some(named, 3)}."
+            yield (
+                "`user` is left out, because a pod cannot name a user of the node."
+                f" The image's user runs {some(named, 3)}."
+            )
         named = [called(each) for each in entries([work for work in _works(manifest) if work.dir])]
         if named and not self.mount_dirs:
             yield (

@@ -31,7 +31,7 @@ class Sbatch:
             cause = "has no command" + (", and Slurm starts no image" if task.image else "")
             yield fault(task, cause, "Give it a `command` that the nodes can run.")
         if manifest.services and not manifest.tasks:
-            cause = "cannot go to Slurm, which keeps no service running, and there is no task"
+            cause = "cannot go to Slurm, which keeps no service running, and the manifest has no task"
             yield fault(manifest.services[0], cause, "Use `farfleet export kubernetes`.")
 
     def export(self, work: PlannedWork) -> Exported:

@@ -83,14 +83,19 @@ class _Found:
             text = os.fsencode(getpass(f"{prompt}: ")) or default
         except EOFError:
             raise InvalidInput(
-                "no password was typed", where=prompt, remedy="Without a terminal, use a file."
+                "no password was typed",
+                where=prompt,
+                remedy="Without a terminal, name a password file,"
+                " as with --become-password-file or --vault-password-file.",
             ) from None
         self.passwords += [Password(flag, text)] if text else []
         return text
 
     def ask_for_vault(self, flag: str, prompt: str) -> None:
         if not self.ask(flag, prompt).strip():
-            raise InvalidInput("no password was typed", where=prompt, remedy="A vault's password cannot be empty.")
+            raise InvalidInput(
+                "no password was typed", where=prompt, remedy="Type the vault's password, which cannot be empty."
+            )
 
 
 @contextmanager

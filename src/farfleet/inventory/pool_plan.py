@@ -36,7 +36,7 @@ def survey_pool(options: AnsibleOptions, pool: str | None, warn: Callable[[str],
     name, plan = _only(planned.plans, results)
     if plan is None:
         raise Refused(
-            "its plan still holds, but not every host could be asked for its share",
+            "its plan is still current, but each host stores its own part of it, and not every host could be asked",
             where=f"pool {name}",
             remedy="Try again when all of them are reachable.",
         )

@@ -111,7 +111,7 @@ def _copy(source: str, inventory: Path, prefix: str, settings: AnsibleConfig) ->
 
 def _copy_without_loss(source: str, target: str) -> None:
     if Path(target).exists() and Path(target).read_bytes() != Path(source).read_bytes():
-        remedy = "Merge the two, or capture one inventory at a time."
+        remedy = "Merge the two files, or give one inventory at a time."
         raise InvalidInput("another of the inventories has a file of this name", where=source, remedy=remedy)
     shutil.copy(source, target)
 

@@ -75,9 +75,11 @@ def _mig(gpus: Sequence[Facts], boot_layouts: Sequence[str], left: list[str]) ->
         if gpu["owner"] not in (None, MIG_OWNER):
             reason = f"it belongs to {gpu['owner'].replace(':', ' ', 1)}. Declare that in farfleet_reconcile."
         elif gpu["mig_enabled"] != gpu["mig_pending"]:
-            reason = "its MIG mode is about to change, and declaring either mode would act on it."
+            reason = "its MIG mode has a pending change, so declaring either mode would change the card."
         elif persists and gpu["uuid"] not in boot_layouts:
-            reason = "unlike the others, its layout is not restored at boot. Add it to farfleet_mig to have that."
+            reason = (
+                "unlike the others, its layout is not restored at boot. To have it restored, add it to farfleet_mig."
+            )
         else:
             chosen.append(gpu)
             continue

@@ -13,7 +13,7 @@ from .variables import Group
 
 SCHEDULER_ADVICE = {
     "kubernetes": "Runs and audits need $KUBECONFIG, ~/.kube/config, or `kubeconfig` in farfleet_scheduler.",
-    "slurm": "farfleet drains these nodes with scontrol, as root on each. Check that root may.",
+    "slurm": "farfleet drains these nodes with scontrol, as root on each. Check that Slurm lets root do that.",
 }
 COMMANDS_ADVICE = "Add `drain_command` and `resume_command`. Until then, a change that needs a drain is refused."
 

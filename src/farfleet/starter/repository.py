@@ -107,11 +107,17 @@ def _quoted(source: str) -> str:
         remedy = "Leave it out: the file is committed. Give the CI job its access in another way."
         raise InvalidInput("this URL has a user name, password or token in it", where="--source", remedy=remedy)
     if "${{" in source or not source.isprintable() or not source.strip():
-        raise InvalidInput(f"{source!r:.80} is not a URL or a path", where="--source", remedy="Give what pip takes.")
+        raise InvalidInput(
+            f"{source!r:.80} is not a URL or a path",
+            where="--source",
+            remedy="Give a Git URL, or a wheel's URL or path.",
+        )
     if re.fullmatch(r"(?i)\s*farfleet\s*([<>=!~].*)?", source):
         remedy = "Give a Git URL, or a wheel's URL or path."
         raise InvalidInput(
-            "farfleet is on no package index, where that name may be anyone's", where="--source", remedy=remedy
+            "farfleet is on no package index, so a package of that name there may be anyone's",
+            where="--source",
+            remedy=remedy,
         )
     return json.dumps(source, ensure_ascii=False)
 

@@ -88,7 +88,7 @@ def _why_unfit(section: str, key: str, value: str) -> str | None:
     if missing := _foreign_plugins(OPTIONAL_PLUGINS.get(key), value):
         return f"{missing} does not come with ansible-core"
     if section == "tags":
-        return "tags choose which of farfleet's concerns run"
+        return "tags choose which parts of site.yml run"
     if key == "collections_scan_sys_path":
         return "Ansible finds farfleet's collection that way"
     if key.endswith(("token", "password", "secret")):

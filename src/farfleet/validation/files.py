@@ -44,7 +44,9 @@ def check_manifest(path: Path, gpus: Gpus | None, findings: Findings) -> None:
 def check_task_list(path: Path, findings: Findings) -> None:
     findings.files.add(path)
     parse_lines(read_text(path), path)
-    findings.unchecked("this is a FAR task file; whether its scripts exist depends on where it is run", path)
+    findings.unchecked(
+        "this is a FAR task file, for `farfleet run`; whether its scripts exist depends on where it is run", path
+    )
 
 
 def check_plan(path: Path, findings: Findings) -> None:
@@ -62,7 +64,7 @@ def check_mig_parted(path: Path, gpus: Gpus | None, findings: Findings) -> None:
     names = list(configs) if isinstance(configs, dict) else []
     fitted = gpus if len(names) == 1 else None
     if gpus and not fitted:
-        findings.unchecked("which config has to fit the GPUs is for `farfleet_mig` to say", path)
+        findings.unchecked("whether a config fits the GPUs depends on the `farfleet_mig` that selects it", path)
     context = Context("", lambda _: None, lambda _: path, lambda _: str(path), fitted)
     for choice in [{"config": str(name)} for name in names] or [{}]:
         findings.errors(faults_in("mig", {"mig_parted": {"file": str(path), **choice}}, context))

@@ -168,7 +168,11 @@ class HostChecker:
             self.findings.errors([error], host.name)
         else:
             if host.gpus is None:
-                self.findings.unchecked("only its driver knows one card's profiles", value.locate([]), host.name)
+                self.findings.unchecked(
+                    "one card's model is unknown to farfleet, so only its driver can list its profiles",
+                    value.locate([]),
+                    host.name,
+                )
 
     def _read(self, host: CheckedHost, concern: Concern) -> None:
         value = host.variables.resolve(concern.variable).converted(concern.variable)

@@ -141,7 +141,7 @@ class _Validation:
         self.findings.hosts += len(inventory.selected)
         self.has_unread_hosts |= not inventory.is_complete
         if inventory.is_complete and not hosts:
-            self.findings.warning("there are no hosts yet", "Add them to their groups.", sources[0])
+            self.findings.warning("there are no hosts yet", "Add your nodes to the inventory's groups.", sources[0])
         for source in sources:
             home = source if source.is_dir() else source.parent
             self._check_unused(home.resolve(), inventory, warn=source.is_dir())

@@ -110,7 +110,7 @@ def _check_pool(
             findings.error(f"this plan is stale: {cause}", REPLAN, read_document(path).locate(place), host)
     elif is_pulled and has_inventory and (len(members) > 1 or "plan" in declaration):
         remedy = REPLAN if "plan" in declaration else f"Name a file in `plan`. {REPLAN}"
-        cause = "hosts that pull take their shares from a committed plan, and there is none"
+        cause = "hosts in pull mode take their layouts from a committed plan, and there is none"
         findings.error(cause, remedy, first.locate("reconcile", "plan"))
 
 
@@ -122,7 +122,12 @@ def _check_fit(workload: Workload, members: Sequence[CheckedHost], left_out: Seq
         for position, device in enumerate(devices if isinstance(devices, list) else ()):
             if isinstance(device, int) and device >= len(host.gpus or ()):
                 cause = f"there is no GPU {device} among the {len(host.gpus or ())} declared"
-                findings.error(cause, "Indices start at 0.", host.locate("reconcile", "devices", position), host.name)
+                findings.error(
+                    cause,
+                    "Correct the index, which starts at 0, or the cards in `farfleet_hardware`.",
+                    host.locate("reconcile", "devices", position),
+                    host.name,
+                )
     if not gpus:
         raise InvalidInput(f"{without}the declared hardware leaves the pool no GPU", remedy="List GPUs in `devices`.")
     # With `mode: run` too, a host under repair serves no replica.

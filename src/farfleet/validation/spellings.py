@@ -24,7 +24,11 @@ def check_inline_manifest(host: CheckedHost, findings: Findings) -> None:
         if written is None or written == str(number) or not re.match(r"[-+.0-9]", written):
             continue
         if WORD_KEYS.intersection(place) or OTHER_BASE.fullmatch(written):
-            cause = "Ansible respells this number" if "env" in place else f"Ansible reads {written} as {number}"
+            cause = (
+                "Ansible changes how this number is written"
+                if "env" in place
+                else f"Ansible reads {written} as {number}"
+            )
             remedy = "Put it in quotes." if WORD_KEYS.intersection(place) else "Write it plainly, or as in 1h30m."
             findings.warning(cause, remedy, host.locate("reconcile", *place), host.name)
 

@@ -103,7 +103,7 @@ def test_a_service_that_is_moved_out_of_the_block_is_the_users(cluster, run, tmp
         (lambda text: "{version: 1, tasks: []}\n", "on a line of its own"),
         (lambda text: "version: 1\ntasks: []\n...\n", "on a line of its own"),
         (lambda text: "all:\n  hosts:\n", "work.yml:1"),
-        (lambda text: "# Only a note.\n", "not one manifest"),
+        (lambda text: "# Only a note.\n", "does not hold a single manifest"),
         (lambda text: "version: [1\n", "Correct the YAML"),
     ],
 )

@@ -145,7 +145,7 @@ def test_an_edit_of_a_mig_parted_file_is_seen(repository):
     change(repository, {}, {}, hardware=H100, mig={"mig_parted": {"file": "parted.yml"}})
     write({"7g.80gb": 1})
     assert repository.json()["capacity"] == {"before": {"1g.10gb": 21}, "after": {"7g.80gb": 3}}
-    assert "GPU 1 is taken to be a board that the device filter names" in repository.text()
+    assert "GPU 1 is assumed to match the device filter" in repository.text()
 
 
 def test_a_workload_has_layouts_only_from_a_current_plan(repository):

@@ -89,7 +89,7 @@ def test_what_cannot_be_compared_is_an_error_with_a_remedy(repository, monkeypat
     fails("no commit to compare with")
     repository.write(".gitignore", "inventory\n")
     repository.commit()
-    fails("Git does not keep this inventory")
+    fails("Git does not track this inventory")
     repository.write(".gitignore", "")
     repository.commit()
     for revision in ("nowhere", "HEAD~1..HEAD", "HEAD:inventory", "^HEAD", ""):
@@ -99,7 +99,7 @@ def test_what_cannot_be_compared_is_an_error_with_a_remedy(repository, monkeypat
     shutil.rmtree("inventory")
     fails("there is no inventory here")
     shutil.rmtree(".git")
-    fails("Run it in the fleet's Git repository")
+    fails("Run farfleet in the fleet's Git repository")
     monkeypatch.setenv("PATH", "")
     fails("git is not on PATH")
 

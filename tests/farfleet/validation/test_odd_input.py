@@ -116,7 +116,7 @@ def test_numbers_that_ansible_respells_in_an_inline_manifest_draw_warnings(said)
         "Ansible reads 0.10 as 0.1",
         "Ansible reads 010 as 8",
         "Ansible reads 1:30 as 90",
-        "Ansible respells this number",
+        "Ansible changes how this number is written",
     ]
 
 

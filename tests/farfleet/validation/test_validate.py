@@ -53,7 +53,7 @@ def test_the_example_fleet_is_valid_and_its_nodes_are_not_made(tmp_path):
         ("farfleet_labels:\n  labels:\n    example.com/a: on\n", 3, "quotes"),
         ("farfleet_cpusets:\n  partitions:\n    - {name: a, cpus: 8}\n", 3, "For a number of cores, use `cores`"),
         ("farfleet_mig: {}\nx: 1\nfarfleet_mig: {}\n", 3, "is repeated"),
-        ("a: &a [*a]\n", 1, "passes the limit"),
+        ("a: &a [*a]\n", 1, "exceeds the limit"),
         ("- a\n", 1, "not a mapping"),
         ("kind: docker\nfarfleet_runtime:\n  engine: '{{ knid }}'\n", 3, "Did you mean kind?"),
         (

@@ -85,7 +85,7 @@ def test_no_opt_in_overrides_running_work():
 
 @pytest.mark.parametrize("scheduler", [None, "slurm"])
 def test_a_refusal_asks_for_a_scheduler_only_where_none_is_declared(scheduler):
-    with pytest.raises(Refused, match="drain it") as refusal:
+    with pytest.raises(Refused, match="drain the node") as refusal:
         Policy(scheduler=scheduler).require([Step("destroy", "GPU 0", "destroy it", occupants=("pid 1 (a)",))])
     assert ("declare `farfleet_scheduler`" in str(refusal.value)) is (scheduler is None)
 

@@ -212,7 +212,7 @@ def test_hung_cards_leave_time_for_the_later_parts(node, monkeypatch, capfd):
 
     assert not restore(node.host, Limits(overall=30 * later_parts + 1.5, each_later_concern=30))
 
-    assert capfd.readouterr().out.count("the time for this boot has run out") >= 1
+    assert capfd.readouterr().out.count("the boot unit has used up its time limit") >= 1
     assert node.gpu_uuid(0) in node.path(SPECIFICATION).read_text()
 
 

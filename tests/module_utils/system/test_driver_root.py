@@ -111,7 +111,7 @@ def test_before_the_operators_driver_arrives_the_error_says_so(node):
 
     result = node.attempt("mig", **HALVES)
 
-    assert result["msg"].startswith(f"{OPERATOR_ROOT}: the GPU Operator's driver has not arrived yet. Wait until")
+    assert result["msg"].startswith(f"{OPERATOR_ROOT}: the GPU Operator has not installed its driver yet. Wait until")
     assert node.converge("node_info")["gpu_error"] == result["msg"]
 
 
@@ -156,7 +156,9 @@ def test_naming_the_hosts_own_root_forgets_the_other(node):
 def test_a_damaged_record_is_named(node, record):
     RECORD.save(node.host, record)
 
-    assert node.attempt("mig", **HALVES)["msg"].startswith(f"{RECORD.path}: the driver's root is damaged")
+    assert node.attempt("mig", **HALVES)["msg"].startswith(
+        f"{RECORD.path}: the record of the driver's folder is damaged"
+    )
 
 
 @pytest.mark.parametrize("is_container", [True, False])

@@ -97,11 +97,15 @@ def test_a_damaged_agent_is_named_and_sent_again_but_a_preview_leaves_it(action,
     [
         ("raise KeyError('lost')", "the agent crashed with KeyError: 'lost' (in sitecustomize.py, line 3)", "-vvv"),
         ("raise MemoryError", "the agent crashed with MemoryError", "Free some memory"),
-        ("os.kill(os.getpid(), signal.SIGKILL)", "the agent was killed by SIGKILL", "out-of-memory"),
-        ("os.kill(os.getpid(), signal.SIGTERM)", "the agent was killed by SIGTERM", "journal"),
-        ("os._exit(0)", "the agent exited with status 0 and no result", "-vvv"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "farfleet's agent on the node was killed by SIGKILL", "out-of-memory"),
+        ("os.kill(os.getpid(), signal.SIGTERM)", "farfleet's agent on the node was killed by SIGTERM", "journal"),
+        ("os._exit(0)", "farfleet's agent on the node exited with status 0 and no result", "-vvv"),
         ("sys.exit('bad luck')", "status 1 and no result, after printing 'bad luck'", "-vvv"),
-        ("os.kill(os.getppid(), signal.SIGKILL); os._exit(0)", "starts the agent was killed by SIGKILL", "memory"),
+        (
+            "os.kill(os.getppid(), signal.SIGKILL); os._exit(0)",
+            "starts farfleet's agent was killed by SIGKILL",
+            "memory",
+        ),
     ],
 )
 def test_a_crash_has_a_cause_and_a_remedy(action, statement, cause, remedy):

@@ -223,7 +223,7 @@ services:
         ("replicas: 1, size: 1g, throughput: {1g: 5}", "counts only towards a `rate`"),
         ("rate: 5", "no `throughput`"),
         ("rate: 5, throughput: {A30: {}}", "no `throughput`"),
-        ("rate: 5, throughput: {1g: 5}, size: 1g", "`size` beside its `rate`"),
+        ("rate: 5, throughput: {1g: 5}, size: 1g", "both a `size` and a `rate`"),
         ("rate: 5, throughput: 5", "a throughput for each size"),
         ("rate: 5, throughput: {1g: 5, 1G: 6}", "spellings of one name"),
         ("replicas: 1, size: small", "Use a size such as 1g"),

@@ -213,9 +213,9 @@ def test_tasks_that_no_one_layout_suits_have_only_a_timed_plan():
         (Task("a", {"H100-80G": {"1g": 1}}), "times for H100-80G.*Did you mean H100-80GB"),
         (Task("a", {"A30": {"1g": 1}}), "times for A30, and the GPUs are H100-80GB. Add times"),
         (task("a", {"2g.10gb": 1}), r"H100-80GB has no 2g.10gb. Did you mean 2g.20gb\?"),
-        (task("a", {"5g": 1}), "has no 5g. Its profiles are 1g.10gb"),
+        (task("a", {"5g": 1}), "has no 5g. Use one of its profiles: 1g.10gb"),
         (task("a", {"7g": 1}, memory_gb=81), "holds 81 GB.*largest has 80 GB"),
-        (task("a", {"7g": 1}, cpus=9), "needs 9 cores, and no node for it has over 8"),
+        (task("a", {"7g": 1}, cpus=9), "needs 9 cores, and no node that could run it has more than 8"),
     ],
 )
 def test_a_task_that_fits_nowhere_is_explained(misfit, message):
@@ -229,11 +229,15 @@ def test_a_task_that_fits_nowhere_is_explained(misfit, message):
     ("gpus", "options", "message"),
     [
         ([], {}, "the pool has no GPU"),
-        ([gpu("A30", ("1g.6gb@0", math.inf))], {}, "ruled out by one that must stay"),
-        ([gpu("A30", strategy="single")], {}, "a timed plan would break the `single` strategy"),
+        ([gpu("A30", ("1g.6gb@0", math.inf))], {}, "overlaps one that must stay"),
+        (
+            [gpu("A30", strategy="single")],
+            {},
+            "a timed plan mixes profiles on a node, which the device plugin's `single` strategy",
+        ),
         ([gpu("A30", strategy="single", single_profile="1g.6gb")], {"static": True}, "'a' fits no profile that"),
         ([gpu("A30", strategy="single", single_profile="1g.5gb")], {"static": True}, "Did you mean 1g.6gb"),
-        ([gpu(model, strategy="single") for model in ("A30", "H200")], {"static": True}, "no one profile can fill"),
+        ([gpu(model, strategy="single") for model in ("A30", "H200")], {"static": True}, "no single profile can fill"),
         ([gpu("A30")] * (MAX_GPUS + 1), {}, "over the limit of 4,096"),
         ([gpu("A30")], {"effort": math.nan}, "an effort of nan"),
     ],

@@ -92,7 +92,7 @@ def test_an_unfinished_change_goes_first_though_nothing_differs():
 def test_an_operators_own_drain_is_left_alone_and_takes_up_a_place():
     rollout = rollout_of([survey("held", record={"baseline": None}), survey("a", [DESTROY]), survey("b", [DESTROY])])
     assert (rollout["rolling"], rollout["serial"]) == (["a", "b"], [1, 1])
-    assert [hosts for text, hosts in rollout["warnings"].items() if "stays so" in text] == [["held"]]
+    assert [hosts for text, hosts in rollout["warnings"].items() if "stays drained" in text] == [["held"]]
 
 
 def test_a_scheduler_that_cannot_be_drained_is_refused_only_when_it_must_be():

@@ -182,7 +182,7 @@ def test_a_host_that_vanishes_stays_cordoned_stops_the_run_and_counts_against_th
         assert POOL_LABEL not in labels(cluster, "gpu-1")
 
         without_it = fleet.site("--limit", "gpu-1,gpu-3,gpu-4", fails=True)
-        assert "gpu-1: it was drained by farfleet and stays so" in str(without_it.results)
+        assert "gpu-1: farfleet drained it earlier, and it stays drained" in str(without_it.results)
         assert_done(cluster, fleet, ["gpu-2", "gpu-3", "gpu-4"])
 
         fleet.set_reachable("gpu-1", True)

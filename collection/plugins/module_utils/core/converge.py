@@ -228,7 +228,7 @@ def _apply_and_verify(difference: Difference, completed: list[Step]) -> Differen
     remaining = resource.plan(observed, ())
     if remaining:
         raise NotConverged(
-            "read back, the node still needs to " + "; ".join(step.summary for step in remaining),
+            "the change reported success, but the node still needs to " + "; ".join(step.summary for step in remaining),
             where=remaining[0].target,
             remedy="Check whether another program manages it too.",
         )

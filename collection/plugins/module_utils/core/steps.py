@@ -95,7 +95,7 @@ class Policy(JsonValue):
         remedies = []
         if any(step.occupants for step in steps) and not drained:
             how = "have site.yml" if self.scheduler else "declare `farfleet_scheduler` so that site.yml can"
-            remedies.append(f"Let that work finish, or {how} drain it.")
+            remedies.append(f"Let that work finish, or {how} drain the node.")
         if missing:
             remedies.append(f"To opt in, add {', '.join(missing)} to `allow` (`farfleet_allow` for the roles).")
         return Refused("; ".join(_obstacles(held)), remedy=" ".join(remedies)).failure

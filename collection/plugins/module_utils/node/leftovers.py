@@ -30,7 +30,7 @@ def describe(host: Host, asked: SurveyRequest, previews: Mapping[str, Preview]) 
             if is_dropped and CONCERNS[name].boot_resources(host):
                 found.append(
                     f"`{CONCERNS[name].variable}` is no longer declared, but {what} still restored at every boot."
-                    " Declare it again, or with `state: absent` to undo it."
+                    " Declare it again, with `state: absent` if you want it undone."
                 )
     if host.exists(f"{STATE_DIR}/gpus.json"):
         with suppress(FarfleetError, OSError):

@@ -88,7 +88,7 @@ class _Worker:
     def restore(self, position: int, timeout: float) -> bool:
         name = self._resources[position].name
         if timeout <= 0:
-            self._give_up(name, "the time for this boot has run out")
+            self._give_up(name, "the boot unit has used up its time limit")
             return False
         child, connection = self._running = self._running or self._start()
         try:

@@ -55,7 +55,7 @@ class StateDisk(Check[None]):
             self.host.path(TRIAL_FILE).unlink()
         except OSError as error:
             remedy = REMEDIES.get(error.errno or 0, "Make it writable for the user that farfleet runs as.")
-            return Refused(f"a trial write failed ({error.strerror})", where=TRIAL_FILE, remedy=remedy).failure
+            return Refused(f"a test write failed ({error.strerror})", where=TRIAL_FILE, remedy=remedy).failure
         return None
 
 

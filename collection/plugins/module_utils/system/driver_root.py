@@ -47,7 +47,7 @@ def _own_driver_works(host: Host) -> bool:
 
 def remembered(host: Host) -> str | None:
     record = RECORD.load(host)
-    with RECORD.parsing("the driver's root", "Remove the file, and run site.yml."):
+    with RECORD.parsing("the record of the driver's folder", "Remove the file, and run site.yml."):
         if record and not record["root"].startswith("/"):
             raise ValueError(record["root"])
         return str(record["root"]) if record else None

@@ -73,7 +73,7 @@ class PausedServices(Resource[Observed, Step]):
             raise InvalidInput(
                 f"stopping {', '.join(pausing)} would also stop {', '.join(observed.dependents)}",
                 where=OPTION,
-                remedy="List those too, so that they are started again. Nothing was changed.",
+                remedy="List those too, so that farfleet starts them again afterwards. Nothing was changed.",
             )
         return [
             *(Step("pause_service", unit, "stop it during the change", Disruption.SERVICE_RESTART) for unit in pausing),
@@ -142,7 +142,7 @@ def resume(host: Host) -> None:
     RECORD.save(host, {"units": sorted(failures)} if failures else {})
     if failures:
         failure = FarfleetError(
-            f"paused for a GPU change, and not running again: {'; '.join(failures.values())}",
+            f"stopped for a GPU change, and could not be started again: {'; '.join(failures.values())}",
             where=", ".join(failures),
             remedy="See `journalctl --unit` for why. Every run tries again until it starts, or is masked.",
         )

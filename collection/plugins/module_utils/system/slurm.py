@@ -51,7 +51,11 @@ def read_status(host: Host, node_name: str) -> SlurmStatus:
     shown = host.query(["scontrol", "show", "node", node_name], check=False)
     text = (shown.stdout + shown.stderr).strip()
     if re.search(r"^Node \S+ not found", text, re.MULTILINE):
-        raise NodeFault("Slurm has no such node", where=node_name, remedy="Set `node_name`.")
+        raise NodeFault(
+            "Slurm has no such node",
+            where=node_name,
+            remedy="Set `node_name` in `farfleet_scheduler` to the name that `sinfo -N` shows.",
+        )
     status = _parse(text)
     if shown.returncode or not status.flags:
         raise FarfleetError(

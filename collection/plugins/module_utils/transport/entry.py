@@ -36,7 +36,10 @@ def _run_installed(arguments: list[str]) -> int:
     # Through `current`, a later import could come from the next version.
     home = sys.path[0] = os.path.realpath(sys.path[0])
     if damage := damage_in(Path(home)):
-        print(f"{home}: the agent is damaged: {summary(damage)}. Run site.yml to send it again.", file=sys.stderr)
+        print(
+            f"{home}: farfleet's agent program is damaged: {summary(damage)}. Run site.yml to send it again.",
+            file=sys.stderr,
+        )
         if damage[0].is_in_source:
             return 1
         # No bytecode can be found there, so Python runs the sources.

@@ -33,7 +33,7 @@ def wait(action: FarfleetAction, name: str | None, policy: Policy, tasks: Collec
             return action.ask_node(Request("batch", {"action": what, "name": name}, policy))
         except AnsibleError as error:
             # A host that Ansible finds unreachable would be left out of site.yml's report.
-            cause = f"it stopped answering while its batch was awaited ({str(error).strip()})"
+            cause = f"it stopped answering while farfleet waited for its tasks ({str(error).strip()})"
             raise NotConverged(cause, where=action.host_name, remedy="Run again, to go on waiting.") from error
 
     result = ask("wait") | {"changed": False} if action.check_mode else follow(ask, {name: tasks} if name else {})
@@ -77,7 +77,8 @@ def _require_accounted_for(unended: Collection[tuple[str, str]]) -> None:
         workload, _ = min(unended)
         names = sorted(repr(task) for own, task in unended if own == workload)
         raise TasksFailed(
-            f"{counted(len(names), 'task')} left the batch before being seen to end: {some(names, MOST_NAMED)}",
+            f"{counted(len(names), 'task')} disappeared from the batch, with no known result:"
+            f" {some(names, MOST_NAMED)}",
             where=f"workload {workload}",
             remedy="Another run has changed or removed the workload, or its files were deleted. Run again.",
         )
@@ -85,7 +86,7 @@ def _require_accounted_for(unended: Collection[tuple[str, str]]) -> None:
 
 def _keeps_stopping(batch: BatchReport) -> FarfleetError:
     return FarfleetError(
-        "; ".join(["the batch's runner keeps stopping", *batch.problems[-1:]]),
+        "; ".join(["the task runner keeps stopping", *batch.problems[-1:]]),
         where=f"workload {batch.workload}",
         remedy="See `journalctl --unit 'farfleet-batch-*'` on the node or, with no systemd, runner.log "
         "under /var/lib/farfleet/batches. Nothing is lost: the next run resumes the batch.",

@@ -52,7 +52,7 @@ def old_python(python: str, version: Sequence[int]) -> FarfleetError:
 
 
 def agent_crash(ended: Ended) -> FarfleetError:
-    return _crash("the agent", ended)
+    return _crash("farfleet's agent on the node", ended)
 
 
 def module_failure(python: str, ended: Ended) -> FarfleetError:
@@ -60,7 +60,7 @@ def module_failure(python: str, ended: Ended) -> FarfleetError:
     if ended.status in SHELL_CANNOT_RUN and any(PurePath(word).name in ended.output for word in python.split()):
         cause = f"the node cannot run this Python ({_last_line(ended.output)})"
         return Unsupported(cause, where=python, remedy=CHOOSE_PYTHON)
-    return _crash("the module that starts the agent", ended)
+    return _crash("the module that starts farfleet's agent", ended)
 
 
 def _crash(process: str, ended: Ended) -> Crashed:

@@ -75,8 +75,12 @@ class Guard:
     def _scheduler(self) -> Scheduler:
         scheduler = declared(self.action.context("scheduler"))
         if scheduler is None:
-            remedy = "Set it in the inventory, so that every play sees the same."
-            raise InvalidInput("it was set for the survey and is gone now", where="farfleet_scheduler", remedy=remedy)
+            remedy = "Set it in the inventory, so that every play sees the same value."
+            raise InvalidInput(
+                "this variable was set when the run read the node, and is unset now",
+                where="farfleet_scheduler",
+                remedy=remedy,
+            )
         return replace(scheduler, max_unavailable=self.change.max_unavailable)
 
     @cached_property

@@ -22,7 +22,9 @@ def resume_after_reboot(action: FarfleetAction, ask: Callable[[], Result], befor
     if not awaits_reboot(before):
         return before
     if not before.get("can_reboot"):
-        return _failure(before, "FARFLEET_ROOT is set, so reboot it yourself and run again.")
+        return _failure(
+            before, "FARFLEET_ROOT is set, so farfleet cannot reboot the node: reboot it yourself and run again."
+        )
     if action.runs_on_node:
         return _failure(before, "Ansible runs on this node itself, so reboot it yourself and run again.")
     reboot = action.reboot("farfleet is rebooting to change the MIG mode", REBOOT_TIMEOUT)

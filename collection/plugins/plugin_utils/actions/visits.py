@@ -37,7 +37,10 @@ def visit(action: AnsibleAction, request: Request) -> dict[str, Any]:
     with turn(notes_key) as notes:
         notes["needs_agent_for"] = visited.get("needs_agent_for")
     if "damage" in visited:
-        warn(f"{action.host_name}: its stored agent was damaged ({visited['damage']}), so a sound one was sent.")
+        warn(
+            f"{action.host_name}: farfleet's agent program on the node was damaged ({visited['damage']}),"
+            " so a new copy was sent."
+        )
     return result if "answered" in visited else _failure(action, result, visited)
 
 

@@ -78,11 +78,11 @@ def find_in(folders: Sequence[Path], name: str) -> Path:
     # Such text may hold secrets, so it is not quoted.
     if "\n" in name or (name.lstrip().startswith("{") and ":" in name):
         remedy = "Give a file's path. Write a manifest as a mapping, not in quotes or after |."
-        raise InvalidInput("a file's content stands where its path belongs", remedy=remedy)
+        raise InvalidInput("a file's content is given where its path belongs", remedy=remedy)
     wanted = Path(os.path.expanduser(name))
     for folder in folders:
         for candidate in (folder / "files" / wanted, folder / wanted):
             if os.path.exists(candidate):
                 return candidate
-    searched = "" if wanted.is_absolute() else f" It was sought in {', '.join(map(str, folders))}."
+    searched = "" if wanted.is_absolute() else f" farfleet looked in {', '.join(map(str, folders))}."
     raise InvalidInput("there is no such file on the controller", where=name, remedy=f"Check the path.{searched}")

@@ -63,7 +63,9 @@ class _UniqueKeys(yaml.CSafeLoader):
             return super().construct_object(node, deep)
         except (ValueError, LookupError, AttributeError, TypeError):
             kind = node.tag.rpartition(":")[2]
-            raise Fault(f"YAML takes a value for a `{kind}`, and it is not one", "Put it in quotes.", node) from None
+            raise Fault(
+                f"YAML reads a value here as a `{kind}`, but it is not a valid one", "Put it in quotes.", node
+            ) from None
 
 
 class PlainLoader(_UniqueKeys):
@@ -234,7 +236,7 @@ def read_documents(path: Path, loader: type[_UniqueKeys] = PlainLoader) -> list[
 
 
 def parse_documents(text: str, path: Path, loader: type[_UniqueKeys] = PlainLoader) -> list[Document]:
-    too_deep = InvalidInput(TOO_DEEP, where=str(path), remedy="Make the file simpler.")
+    too_deep = InvalidInput(TOO_DEEP, where=str(path), remedy="Nest it less deeply.")
     is_json = path.suffix.lower() == ".json"
     try:
         found = [_from_json(text, path, loader)] if is_json else _from_yaml(text, path, loader)
@@ -289,7 +291,7 @@ def _json_cause(near: str) -> str | None:
         r"$": "the file is empty",
         r".?,\s*[\]}]": "JSON does not allow a comma after the last item",
         r".?(//|/\*|#)": "JSON does not allow comments",
-        r".?```": "this is a fence of Markdown, copied with the text",
+        r".?```": "this is a Markdown code fence, copied with the text",
         f".?[{yaml_faults.ODD_SPACES}]": "JSON does not allow a no-break or other special space",
     }
     return next((cause for pattern, cause in causes.items() if re.match(pattern, near)), None)

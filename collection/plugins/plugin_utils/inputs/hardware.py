@@ -35,7 +35,7 @@ def parse(value: Mapping[str, Any], locate: Callable[[Place], str]) -> DeclaredH
     uuids = tuple(value.get("uuids", ()))
     if uuids and len(uuids) != len(gpus):
         raise InvalidInput(
-            f"it lists {len(uuids)}, and `gpus` has {len(gpus)}",
+            f"the number of UUIDs is {len(uuids)}, and `gpus` has {len(gpus)}",
             where=locate(["uuids"]),
             remedy="List every GPU in the order of `nvidia-smi -L`, or leave `uuids` out.",
         )

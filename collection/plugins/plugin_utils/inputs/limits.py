@@ -8,7 +8,7 @@ MAX_VALUES = 3_000_000
 MAX_DEPTH = 50
 # Of all text, once aliases or a manifest's sweeps are expanded.
 MAX_CHARACTERS = 128 * 2**20
-TOO_DEEP = f"this passes the limit of {MAX_DEPTH} levels of lists and mappings"
+TOO_DEEP = f"this exceeds the limit of {MAX_DEPTH} levels of lists and mappings"
 
 
 class OverLimit(yaml.MarkedYAMLError):
@@ -39,7 +39,7 @@ def require_modest_yaml(text: str | bytes) -> None:
             raise OverLimit(problem=TOO_DEEP, problem_mark=event.start_mark)  # type: ignore[arg-type]
         if values > MAX_VALUES or characters > MAX_CHARACTERS:
             limit = f"{MAX_VALUES:,} values" if values > MAX_VALUES else f"{MAX_CHARACTERS // 2**20} MiB of text"
-            problem = f"with aliases expanded, this passes the limit of {limit}"
+            problem = f"with aliases expanded, this exceeds the limit of {limit}"
             raise OverLimit(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]
 
 

@@ -179,7 +179,7 @@ def _within_limits(written: Sequence[Entry], defaults: Entry, document: Document
             cause = f"this brings the manifest to {figure} tasks, over the limit of {limit:,}"
             remedy = "Give a `matrix` fewer values, or split the workload."
         elif characters > MAX_CHARACTERS:
-            cause = f"with `matrix` and `defaults` expanded, this passes the limit of {MAX_CHARACTERS // 2**20} MiB"
+            cause = f"with `matrix` and `defaults` expanded, this exceeds the limit of {MAX_CHARACTERS // 2**20} MiB"
             remedy = "Move long commands into scripts, or split the workload."
         else:
             yield entry, _Origin(document, ("tasks", at), sweep)
@@ -274,6 +274,10 @@ def _repeated_names(work: Sequence[tuple[Entry, _Origin]]) -> Iterator[InvalidIn
         remedy = "Give each task and service a name of its own."
         if origin.sweep and origin.sweep is first.sweep:
             missing = " and ".join(f"{{{key}}}" for key in origin.sweep.unnamed_keys)
-            remedy = f"Put {missing} in the name." if missing else "List each value once, and part the keys by a dash."
+            remedy = (
+                f"Put {missing} in the name."
+                if missing
+                else "List each value once, and put a dash between the keys in the name."
+            )
         cause = f"{entry['name']!r} is also the name of {dotted(first.place)}{first.which}"
         yield InvalidInput(cause, where=origin.locate("name"), remedy=remedy)

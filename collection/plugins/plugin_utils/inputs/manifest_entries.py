@@ -126,9 +126,15 @@ def _demand_fault(service: Entry) -> tuple[str, str] | None:
             return f"service {name!r} has a `throughput`, which counts only towards a `rate`", forms
         return None if has & {"size", "memory_gb"} else (f"service {name!r} does not say how large a replica is", forms)
     if "size" in has:
-        return f"service {name!r} has a `size` beside its `rate`", "Give a `throughput` for that size alone."
+        return (
+            f"service {name!r} has both a `size` and a `rate`",
+            "Remove `size`, and give a `throughput` for that size alone.",
+        )
     if not any(by_model(service.get("throughput", {})).values()):
-        return f"service {name!r} has a `rate` but no `throughput`", "Give that of one replica, as {1g: 180, 2g: 390}."
+        return (
+            f"service {name!r} has a `rate` but no `throughput`",
+            "Give one replica's throughput for each size, as in {1g: 180, 2g: 390}.",
+        )
     return None
 
 

@@ -42,7 +42,10 @@ def not_a_manifest(text: str, data: Any = None) -> tuple[str, str] | None:
         is_other = named and not data.keys() & {"tasks", "services"}
         return (f"this is {named}, not a manifest", MANIFEST_FORM) if is_other else None
     if text.startswith("$ANSIBLE_VAULT"):
-        return "this file is encrypted, and a manifest is not decrypted", "Write it in an inventory variable instead."
+        return (
+            "this file is encrypted, and farfleet does not decrypt a manifest file",
+            "Write the manifest in an inventory variable instead.",
+        )
     if is_table(text):
         return TABLE
     if is_task_list(text):

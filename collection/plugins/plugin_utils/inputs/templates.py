@@ -103,7 +103,7 @@ def _quoted(inside: str, touches: bool, starts_command: bool, value: str) -> str
 def _plain_only(placeholder: str, place: str, previous: str, value: str) -> str:
     if shlex.quote(value) != value or re.fullmatch(r"\$\w+", previous):
         raise InvalidInput(
-            f"{placeholder} stands {place} in the command, where this value cannot be quoted for the shell",
+            f"{placeholder} is {place} in the command, where this value cannot be quoted for the shell",
             remedy=f'Set a variable to "{placeholder}" in `env`, and use that in the command.',
         )
     return value

@@ -13,8 +13,8 @@ ODD_SPACE = ("a no-break or other special space stands where YAML needs a plain 
 _QUOTE = "Put the value in quotes."
 # What a line that YAML stumbled on may have in it, with the cause and the remedy.
 _SUSPECTS = {
-    r"^```": ("this is a fence of Markdown, copied with the text", "Remove the line."),
-    r"^(<{7}|={7}|>{7})": ("this is a marker of a Git conflict", "Finish the merge."),
+    r"^```": ("this is a Markdown code fence, copied with the text", "Remove the line."),
+    r"^(<{7}|={7}|>{7})": ("this is a Git conflict marker", "Finish the merge."),
     r"^[ -]*\t\s*[^\s#]": ("a tab is used as indentation, which YAML does not allow", "Indent with spaces."),
     r"^ *\t\s*(#|$)": ("a tab stands at the start of the line, which YAML does not allow", "Remove it."),
     rf"^[ -]*[{ODD_SPACES}]|^[ -]*[\w.-]+:[{ODD_SPACES}]": ODD_SPACE,

@@ -29,7 +29,9 @@ def parse_gpu_list(text: str) -> tuple[PoolGpu, ...]:
             raise InvalidInput(f"{entry!r:.80} is not MODEL:N", where="--gpus", remedy=_FORM)
         model, nodes, count = _model(parts[1]), int(parts[2] or 0), int(parts[3] or 1)
         if len(gpus) + max(nodes, 1) * count > MAX_GPUS:
-            raise InvalidInput(f"this is over the limit of {MAX_GPUS:,} GPUs", where="--gpus", remedy="Split the pool.")
+            raise InvalidInput(
+                f"this is over the limit of {MAX_GPUS:,} GPUs", where="--gpus", remedy="Plan for fewer GPUs at a time."
+            )
         if nodes:
             first = len({gpu.node for gpu in gpus} - {OFFLINE}) + 1
             gpus += [PoolGpu(f"node-{first + node}", at, model) for node in range(nodes) for at in range(count)]

@@ -97,7 +97,7 @@ def node_profiles(problem: Problem, gpus: Sequence[int]) -> list[str]:
     ]
     if not names:
         raise InvalidInput(
-            "no one profile can fill all its GPUs, as the `single` strategy needs",
+            "no single profile can fill all its GPUs, as the `single` strategy needs",
             where=first.node,
             remedy="Its models or its busy instances differ; use the `mixed` strategy.",
         )

@@ -41,7 +41,7 @@ def make_plan(tasks: Sequence[Task], gpus: Sequence[PoolGpu], options: PlanOptio
     require_none(explain_misfit(tasks[task], gpus) for task in problem.unplaceable(problem.trees))
     if not options.static and (nodes := uniform_nodes(problem)):
         raise InvalidInput(
-            "a timed plan would break the `single` strategy",
+            "a timed plan mixes profiles on a node, which the device plugin's `single` strategy cannot serve",
             where=gpus[nodes[0][0]].node,
             remedy="Make a static plan, or use the `mixed` strategy.",
         )

@@ -126,9 +126,9 @@ def _first_obstacle(task: Task, gpus: Sequence[PoolGpu]) -> tuple[str, str]:
         return f"no size that it has a time for holds {task.memory_gb:g} GB", remedy
     if not any(_fits(task, gpu) for gpu in roomy):
         most = max(gpu.cores or 0 for gpu in roomy)
-        return f"it needs {task.cpus} cores, and no node for it has over {most}", "Lower `cpus`."
+        return f"it needs {task.cpus} cores, and no node that could run it has more than {most}", "Lower `cpus`."
     remedy = "Free those slices, or give a time for another size."
-    return "every instance that it could use is ruled out by one that must stay", remedy
+    return "every instance that it could use overlaps one that must stay", remedy
 
 
 def _wrong_models(task: Task, gpus: Sequence[PoolGpu]) -> tuple[str, str]:
@@ -142,7 +142,7 @@ def _wrong_sizes(task: Task, model: GpuModel) -> tuple[str, str]:
     sizes = list(times_on(task, model))
     names = [each.name for each in model.profiles]
     alike = [name for name in names if name.startswith(sizes[0].partition(".")[0] + ".")]
-    remedy = f"Did you mean {alike[0]}?" if alike else f"Its profiles are {', '.join(names)}."
+    remedy = f"Did you mean {alike[0]}?" if alike else f"Use one of its profiles: {', '.join(names)}."
     return f"{model.key} has no {' or '.join(sizes)}", remedy
 
 

@@ -134,7 +134,8 @@ def _is_unfinished(survey: Survey, baseline: Collection[str] | None) -> bool:
     # A change with no disruptive step is recorded only because it adds devices.
     if unverified := [name for name in baseline or MIG_CONCERNS if name in survey.left_out]:
         raise Refused(
-            f"an earlier run left a change of {', '.join(unverified)} unfinished, and this run's tags leave that out",
+            f"an earlier run left a change of {', '.join(unverified)} unfinished,"
+            " and this run's --tags or --skip-tags leave that out",
             where=survey.host,
             remedy="Run without the tags first.",
         )

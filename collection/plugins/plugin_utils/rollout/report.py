@@ -12,7 +12,8 @@ from .rollout import Rollout
 from .turns import Turn, TurnState
 
 GO_ON = (
-    "Nothing was changed. Put that right and run again. To go on without a node, leave it out with --limit, mark it"
+    "Nothing was changed. Follow the advice above and run again. To go on without a node,"
+    " leave it out with --limit, mark it"
     " with `farfleet_under_repair`, or set `farfleet_on_fault: skip`, which skips nodes that are sick or busy."
 )
 CORRECT_IT = "Nothing was changed. Correct the declaration and run again."
@@ -99,7 +100,10 @@ class Report:
 
     def _closing(self) -> Iterator[str]:
         if failed := self._stopped_by:
-            yield f"The run stopped, because the change failed on {host_list(failed)}. Put that right and run again."
+            yield (
+                f"The run stopped, because the change failed on {host_list(failed)}."
+                " Follow the error below and run again."
+            )
             if batches := self.rollout.order.batches:
                 yield f"No batch was started or waited for on {host_list(batches)}."
         elif self.rollout.stops:

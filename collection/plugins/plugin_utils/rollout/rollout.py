@@ -179,4 +179,7 @@ def _warnings(nodes: Sequence[_Node], staying_out: Mapping[Hashable, set[str]]) 
     for node in nodes:
         yield from ((node.host, warning) for warning in node.survey.standing_warnings)
     for name in sorted(name for names in staying_out.values() for name in names):
-        yield name, "it was drained by farfleet and stays so: this run does not reach it, or did not drain it"
+        yield (
+            name,
+            "farfleet drained it earlier, and it stays drained: this run does not include it, or did not drain it",
+        )

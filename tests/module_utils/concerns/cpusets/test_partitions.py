@@ -119,13 +119,13 @@ def test_unknown_locality_and_split_cores_are_warned_of(node):
     [
         ([{"name": "a", "cpus": "14-17"}], "partition a: CPUs 16-17 are offline or do not exist"),
         ([{"name": "a", "cpus": "2-5"}, {"name": "b", "cpus": "5"}], "partition b: it overlaps partition a on CPUs 5"),
-        ([{"name": "a", "cores": 9}], "asks for 9 whole cores, and 8 are to be had"),
-        ([{"name": "a", "cores": 5, "near_gpu": 1}], "5 whole cores near GPU 1, and 4 are to be had"),
+        ([{"name": "a", "cores": 9}], "asks for 9 whole cores, and only 8 are available"),
+        ([{"name": "a", "cores": 5, "near_gpu": 1}], "5 whole cores near GPU 1, and only 4 are available"),
         ([{"name": "a", "cores": 8}], "leaves the system no CPU"),
         ([{"name": "a", "cpus": "0-7"}, {"name": "b", "cpus": "8-15"}], "leaves the system no CPU"),
         ([{"name": "a", "cores": 1, "near_gpu": 5}], "partition a: near_gpu: this node has no GPU 5"),
         ([{"name": "a", "cpus": "3-4", "near_gpu": 0}], "CPUs 4 are not near GPU 0"),
-        ([TRAINING, {"name": "a", "cpus": "3"}], "overlaps partition training, whose cores stay on CPUs 2-3,10-11"),
+        ([TRAINING, {"name": "a", "cpus": "3"}], "overlaps partition training, which already has CPUs 2-3,10-11"),
     ],
 )
 def test_bad_input_changes_nothing(node, partitions, message):
@@ -153,10 +153,10 @@ def test_cgroup_v1_is_refused_and_absent_has_nothing_to_do_there(node):
 def test_a_node_without_the_controller_or_systemd_is_refused(node):
     shutil.rmtree(node.simulated.path("/run/systemd"))
     node.simulated.remove_program("systemctl")
-    assert "systemd does not run this node. Boot it" in node.refused(INFERENCE)["msg"]
+    assert "this node does not run systemd. Boot it" in node.refused(INFERENCE)["msg"]
     assert "CPUs 900 are offline" in node.refused({"name": "far", "cpus": "900-900"})["msg"]
     node.simulated.path("/sys/devices/system/cpu/online").unlink()
-    assert "no CPU is listed. Mount sysfs" in node.refused(INFERENCE)["msg"]
+    assert "the kernel lists no CPU here. Mount sysfs" in node.refused(INFERENCE)["msg"]
     node.write("/sys/fs/cgroup/cgroup.controllers", "cpu memory\n")
     assert "no cpuset controller" in node.refused(INFERENCE)["msg"]
 

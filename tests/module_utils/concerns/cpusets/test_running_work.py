@@ -37,7 +37,7 @@ def test_a_busy_partition_grows_unasked_and_stays_exclusive_throughout(busy):
 def test_work_in_a_removed_partition_is_widened_and_never_killed(busy):
     assert "still holds pid 41 (serve)" in busy.refused(state="absent")["msg"]
     (warning,) = busy.settle(state="absent", allow=["drain"])["warnings"]
-    assert "open to CPUs 0-15" in warning and "pid 41" in warning
+    assert "The slice stays, on CPUs 0-15" in warning and "pid 41" in warning
     assert busy.state("inference") == ("member", set(range(16)))
 
     busy.settle({**INFERENCE, "name": "next"})
@@ -56,7 +56,7 @@ def test_work_that_starts_just_before_a_removal_is_not_killed(node, monkeypatch)
 
     node.settle(INFERENCE)
     monkeypatch.setattr(cgroups, "on_systemctl", start_meanwhile)
-    assert "a process has just started in it" in node.converge(state="absent")["msg"]
+    assert "a process has just started in this slice" in node.converge(state="absent")["msg"]
     assert node.simulated.path("/proc/41").exists()
     assert node.state("inference") == ("root", {6, 7, 14, 15})
 
@@ -84,7 +84,7 @@ def test_a_cgroup_that_stays_confined_after_a_removal_is_named(node):
     node.systemctl("set-property", "system.slice", "AllowedCPUs=0-5")
     node.settle(INFERENCE)
     (warning,) = node.settle(state="absent")["warnings"]
-    assert warning.startswith("system.slice has a limit of its own") and "set it to 0-7,14-15" in warning
+    assert warning.startswith("the cgroup system.slice has a CPU limit of its own") and "set it to 0-7,14-15" in warning
 
 
 @pytest.mark.parametrize(("release", "harmed"), [("6.1.0-59-cloud-amd64", True), ("6.12.4", False)])

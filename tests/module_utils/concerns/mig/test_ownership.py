@@ -114,7 +114,7 @@ def test_a_workload_may_take_a_mode_or_a_card_without_mig(tmp_path):
 def test_a_workloads_layout_is_judged_with_the_rest_of_the_node(tmp_path):
     node = make_node(tmp_path, H100, H100)
     previewed_gpus = [description.parse(gpu) for gpu in mig(node, entry(0, **SLICES), check=True)["gpus"]]
-    with pytest.raises(FarfleetError, match="needs the strategy `mixed`"):
+    with pytest.raises(FarfleetError, match="Set the strategy `mixed`"):
         workload(node, 1, ["3g.40gb@0"], mig_strategy="single", previewed_gpus=previewed_gpus)
     assert node.calls() == []
     assert workload(node, 1, ["1g.10gb@0"], mig_strategy="single", previewed_gpus=previewed_gpus)["changed"]

@@ -145,7 +145,7 @@ def test_a_lost_card_never_shifts_what_slurm_or_mesos_gets(make):
 
     sliced = make("n2", [GpuSpec("A30", ["4g.24gb@0"])] * 3)
     sliced.lose(1)
-    assert "number those of the later GPUs" in run(sliced, format="mesos", devices=[2])["msg"]
+    assert "numbers for the later GPUs depend" in run(sliced, format="mesos", devices=[2])["msg"]
     assert run(sliced, format="mesos", devices=[0])["changed"]
 
 

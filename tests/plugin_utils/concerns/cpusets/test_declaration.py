@@ -30,7 +30,7 @@ def test_a_name_must_fit_a_unit_name(name):
     [
         ({"cpus": 8}, "cpus: 8 is not text. Write a list of CPU numbers in quotes"),
         ({"cpus": " "}, "cpus: the list is empty"),
-        ({"cpus": "8–15"}, "cpus: '8–15' is no CPU number or range"),
+        ({"cpus": "8–15"}, "cpus: '8–15' is not a CPU number or range"),
         ({"cpus": "9-8"}, "runs backwards. Write 8-9."),
         ({"cpus": "0-99999999999"}, "past the limit of 8191"),
         ({"cpus": "1", "cores": 1}, "has both `cpus` and `cores`"),

@@ -100,7 +100,7 @@ def test_kubectls_default_file_counts_and_its_lack_is_passed_on_for_a_warning(mo
         ({"name": "slurm", "max_unavailable": "101%"}, "from 1% to 100%"),
         ({"name": "slurm", "max_unavailable": "2"}, "Give a number of nodes"),
         ({"name": "slurm", "node_name": "gpu[1-8]"}, "Name one node"),
-        ({"name": "slurm", "mig_strategy": "single"}, "mig_strategy: this does not apply to slurm"),
+        ({"name": "slurm", "mig_strategy": "single"}, "mig_strategy: this option does not apply to slurm"),
         ({"name": "kubernetes", "drain_command": ["x"]}, "does not apply to kubernetes"),
         ({"name": "nomad", "drain_command": ["x"]}, "resume_command is missing"),
         ({"name": "nomad", "drain_command": "a b", "resume_command": ["x"]}, "Give a list"),

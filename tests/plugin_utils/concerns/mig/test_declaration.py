@@ -22,7 +22,7 @@ def kubernetes(strategy):
         ({}, "farfleet_mig: no layout is given"),
         ({"gpus": [entry(**SLICES)], "mig_parted": {"file": "x"}}, "both gpus and mig_parted"),
         ({"gpu": []}, "Did you mean gpus?"),
-        ({"gpus": [entry(0)]}, "gpus[0]: nothing is asked for"),
+        ({"gpus": [entry(0)]}, "gpus[0]: this entry asks for nothing"),
         ({"gpus": [entry(0, placements=[], **SLICES)]}, "both profiles and placements"),
         ({"gpus": [entry(0, enabled=False, **SLICES)]}, "no instances while MIG is off"),
         ({"gpus": [{"devices": 0, **SLICES}]}, "Write `all`, or a list"),

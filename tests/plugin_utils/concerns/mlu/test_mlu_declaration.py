@@ -41,7 +41,7 @@ def test_sound_declarations_have_no_fault_or_warning(options):
         (hami("2.7.0", plugin_version="2.0.9"), "no mode dynamic-smlu, which needs 2.0.10"),
         (DEFAULT | {"mode": "Dynamic-SMLU"}, "Did you mean dynamic-smlu?"),
         (DEFAULT | {"mode": "dynamic-smlu"}, "farfleet_mlu.mode: dynamic-smlu needs a scheduler extender"),
-        (hami("2.7.0", memory_unit_mib=0), "for 256 MiB, and the plugin would take it for 1% of a card's memory"),
+        (hami("2.7.0", memory_unit_mib=0), "as 256 MiB, and the plugin would count it as 1% of a card's memory"),
         (hami("2.3.9", memory_unit_mib=256), "make it 0"),
         (hami("2.7.1"), "farfleet_mlu.scheduler.version: HAMi from 2.7.1 marks pods with CAMBRICON_DSMLU_ASSIGNED"),
         (hami("2.10.0"), "CAMBRICON_DSMLU_ASSIGHED"),
@@ -62,9 +62,9 @@ def test_faults_say_what_is_wrong(options, message):
     ("options", "message"),
     [
         ({"mode": "smlu", "plugin_version": "2.0.10"}, "source of plugin 2.0.10 is not public"),
-        (DEFAULT | {"plugin_version": "2.1.0"}, "taken to be 2.0.23's"),
+        (DEFAULT | {"plugin_version": "2.1.0"}, "assumes that its modes are 2.0.23's"),
         (hami("2.8.0", plugin_version="2.0.23-patched"), "reads the new spelling"),
-        (SHARING | {"scheduler": {"name": "other"}, "memory_unit_mib": 512}, "one vmemory for 512 MiB"),
+        (SHARING | {"scheduler": {"name": "other"}, "memory_unit_mib": 512}, "one vmemory as 512 MiB"),
         (DEFAULT | {"virtualization_num": 4}, "no effect in mode default"),
     ],
 )

@@ -82,7 +82,7 @@ def test_a_damaged_share_is_named_and_replaced(pool):
     path.write_text(path.read_text().replace('"gpus"', '"lost"'))
     host = Host(pool.nodes["a"].root, read_only=True)
 
-    assert "the share of workload inline is damaged (`gpus` is missing)" in stored_shares.damage(host)[0]
+    assert "the stored plan of workload inline is damaged (`gpus` is missing)" in stored_shares.damage(host)[0]
     finish(pool)
     assert stored_shares.damage(host) == []
 

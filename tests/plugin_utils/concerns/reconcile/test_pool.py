@@ -136,7 +136,7 @@ def test_part_of_the_pool_stands_while_the_inputs_do(pool):
 
 def test_a_new_plan_is_refused_while_a_share_is_unknown(pool):
     pool.converge(serial_tasks(9))
-    with pytest.raises(Refused, match="b, c could not be observed"):
+    with pytest.raises(Refused, match="b, c could not be read"):
         pool.plan(serial_tasks(10), observe=["a"])
 
 
@@ -155,7 +155,7 @@ def test_an_unobserved_host_keeps_the_share_in_the_plan_file(pool):
 def test_a_plan_file_that_the_nodes_have_left_behind_does_not_speak_for_absent_hosts(pool):
     outdated, _ = pool.converge(serial_tasks(9))
     pool.converge(serial_tasks(10))
-    with pytest.raises(Refused, match="c could not be observed"):
+    with pytest.raises(Refused, match="c could not be read"):
         pool.plan(serial_tasks(11), observe=["a", "b"], filed=outdated.plan)
 
 

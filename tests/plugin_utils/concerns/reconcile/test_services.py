@@ -114,7 +114,7 @@ def test_a_plan_is_made_anew_if_work_has_come_to_what_it_would_destroy(pool):
 
 def test_a_host_outside_the_run_keeps_serving_its_replicas(pool):
     first, _ = pool.converge([], services=[small(4)])
-    with pytest.raises(Refused, match="a could not be observed"):
+    with pytest.raises(Refused, match="a could not be read"):
         pool.plan([], services=[small(6)], observe="bc")
     decision, _ = pool.converge([], services=[small(6)], observe="bc", filed=first.plan)
     assert len(replicas(decision)) == 2 and decision.plan.figures.services.gpus == 2

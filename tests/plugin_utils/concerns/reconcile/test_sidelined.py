@@ -94,7 +94,7 @@ def test_a_node_that_pulls_follows_only_a_plan_that_leaves_the_marked_hosts_out(
 
 def test_a_workload_that_needs_the_marked_host_is_refused(tmp_path):
     pool = Pool(tmp_path, a=["A30"], b=["H100-80GB"])
-    with pytest.raises(Refused, match=r"cannot hold it without b \(under repair\): .*'big'"):
+    with pytest.raises(Refused, match=r"cannot hold the workload without b \(under repair\): .*'big'"):
         pool.plan([{"name": "big", "memory_gb": 60, "seconds": {"7g": 5, "4g": 5}}], marked=["b"])
 
 
@@ -142,7 +142,7 @@ def test_with_no_record_of_a_marked_hosts_tasks_none_is_placed(batch):
     assert batch.hand_over(batch.plan(tasks)) == []
     same = batch.plan(tasks, marked=["c"])
     assert (batch.hand_over(same), len(same.notes)) == ([], 1)
-    with pytest.raises(Refused, match="which tasks it holds is not known"):
+    with pytest.raises(Refused, match="does not know which tasks it holds"):
         batch.plan([*tasks, batch.task("new")], marked=["c"])
 
 
@@ -157,5 +157,5 @@ def test_a_record_that_missed_the_latest_plan_is_not_trusted(batch, monkeypatch)
         for host, node in batch.nodes.items()
     }
     assert [host for host in stored if "elsewhere" in stored[host]["shares"][0]] == ["a"]
-    with pytest.raises(Refused, match="c could not be observed"):
+    with pytest.raises(Refused, match="c could not be read"):
         batch.plan(tasks, marked=["c"])

@@ -114,7 +114,7 @@ def test_the_tasks_of_a_host_that_is_not_seen_start_nowhere_else(make):
     on_a = {name: host for name, host in hosts_of(first).items() if host == "a"}
 
     assert hosts_of(pool.plan(tasks, observe=["a"])) == on_a
-    with pytest.raises(Refused, match="b could not be observed"):
+    with pytest.raises(Refused, match="b could not be read"):
         pool.plan([*tasks, pool.task("new")], observe=["a"])
     partial = pool.plan([*tasks, pool.task("new")], observe=["a"], filed=first.plan)
     assert hosts_of(partial) == {**on_a, "new": "a"}

@@ -54,14 +54,14 @@ def test_a_task_that_an_earlier_runner_left_queued_has_failed(pool):
 def test_a_batch_that_is_gone_has_not_ended(pool):
     shutil.rmtree(pool.batch.folder)
 
-    assert "2 tasks left the batch before being seen to end: 'x'" in wait(pool)
+    assert "2 tasks disappeared from the batch, with no known result: 'x'" in wait(pool)
 
 
 def test_a_task_that_another_run_dropped_has_not_ended(pool):
     pool.trace.open("go")
     pool.hand_over(pool.plan(pool.tasks[:1]))
 
-    assert "1 task left the batch before being seen to end: 'y'" in wait(pool)
+    assert "1 task disappeared from the batch, with no known result: 'y'" in wait(pool)
     assert pool.trace.ended == ["x"]
 
 
@@ -80,7 +80,7 @@ def test_a_batch_that_goes_between_two_answers_has_not_ended(pool):
     (report,) = pool.ask("a", "batch", {})["batches"]
     answers = [{"batches": []}, {"batches": [{**report, "state": "running"}]}]
 
-    with pytest.raises(FarfleetError, match="2 tasks left the batch"):
+    with pytest.raises(FarfleetError, match="2 tasks disappeared from the batch"):
         follow(lambda _: answers.pop(), {})
 
 

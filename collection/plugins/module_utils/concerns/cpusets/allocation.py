@@ -69,7 +69,7 @@ def allocate(
     )
     if not topology.online - topology.isolated - withheld(partitions):
         raise InvalidInput(
-            f"they take CPUs {render(withheld(partitions))}, which leaves the system no CPU",
+            f"together they take CPUs {render(withheld(partitions))}, which leaves the system no CPU",
             where="partitions",
             remedy="Make one smaller, or give it `isolation: shared`.",
         )
@@ -115,9 +115,9 @@ def _kept(request: DeclaredPartition, topology: Topology, earlier: Cpus, taken: 
     if len(free) < min(request.cores, len(topology.whole_cores(earlier))):
         intruder = next(name for name, cpus in taken.items() if cpus & earlier)
         raise InvalidInput(
-            f"it overlaps {request.label}, whose cores stay on CPUs {render(earlier)}",
+            f"it overlaps {request.label}, which already has CPUs {render(earlier)} and keeps them",
             where=f"partition {intruder}",
-            remedy=f"Give it other CPUs, or move {request.name} by giving that a `cpus` list.",
+            remedy=f"Give {intruder} other CPUs, or give {request.name} a `cpus` list to move it.",
         )
     return cpus_of(take_cores(free, request.cores))
 
@@ -132,7 +132,7 @@ def _added(request: DeclaredPartition, topology: Topology, kept: Cpus, free: Cpu
             return cpus_of(cores)
     place = "" if request.near_gpu is None else f" near GPU {request.near_gpu}"
     raise InvalidInput(
-        f"it asks for {request.cores} whole cores{place}, and {len(have) + len(cores)} are to be had"
+        f"it asks for {request.cores} whole cores{place}, and only {len(have) + len(cores)} are available"
         f" (the node has {len(topology.cores)} in all)",
         where=request.label,
         remedy=f"Ask for fewer{', leave out `near_gpu`' if place else ''} or make another partition smaller.",

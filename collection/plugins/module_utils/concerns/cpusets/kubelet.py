@@ -219,9 +219,9 @@ def _matching(kubelet: Kubelet, partitions: Sequence[Partition], topology: Topol
     reserved = taken | for_system
     if reserved >= topology.online:
         raise InvalidInput(
-            "with the CPUs that the kubelet reserves for the system, they leave pods no CPU",
+            "the partitions and the CPUs that the kubelet reserves for the system leave pods no CPU",
             where="partitions",
-            remedy="Make one smaller.",
+            remedy="Make a partition smaller.",
         )
     return CpuManagerSettings("static", reserved, present.strict or bool(withheld(partitions)))
 

@@ -43,7 +43,9 @@ def place(
     if requests:
         cgroups.require_cpuset_controller(host)
         if not topology.cores:
-            raise Unsupported("no CPU is listed", where=f"{CPU_DIR}/online", remedy=f"Mount sysfs. {IN_A_CONTAINER}")
+            raise Unsupported(
+                "the kernel lists no CPU here", where=f"{CPU_DIR}/online", remedy=f"Mount sysfs. {IN_A_CONTAINER}"
+            )
     others = {name: cgroup for name, cgroup in cgroups.top_level(host).items() if name not in own_slices}
     found = kubelet.read_kubelet(host, topology) if requests and ask_kubelet else None
     near = _near(host, requests)
@@ -59,7 +61,7 @@ def place(
     _require_unclaimed(partitions, staying)
     if requests and not Systemd(host).present:
         raise Unsupported(
-            "CPU partitions are systemd slices, and systemd does not run this node",
+            "CPU partitions are systemd slices, and this node does not run systemd",
             where="/run/systemd/system",
             remedy=f"Boot it with systemd, or leave `farfleet_cpusets` unset for it. {IN_A_CONTAINER}",
         )
@@ -143,4 +145,4 @@ def _still_confined(others: Mapping[str, Cgroup], freed: Cpus) -> Iterator[str]:
                 else "Clearing AllowedCPUs= does not widen running work:"
                 f" set it to {render(cgroup.requested_cpus | missed)}, or restart it."
             )
-            yield f"{name} has a limit of its own, so it does not get CPUs {render(missed)} back. {how}"
+            yield f"the cgroup {name} has a CPU limit of its own, so it does not get CPUs {render(missed)} back. {how}"

@@ -131,7 +131,8 @@ class Partitions(Resource[Observed, SliceStep]):
         return [
             *self.placement.warnings,
             *(
-                f"{each.slice} is no longer a partition. It stays, open to CPUs {render(each.cpus)}, until a run finds"
+                f"{each.slice} is no longer a partition. The slice stays,"
+                f" on CPUs {render(each.cpus)}, until a run finds"
                 f" it empty; it holds {processes.listed(observed.work.members[each.slice])}."
                 for each in observed.lingering
             ),

@@ -144,7 +144,7 @@ def require_granted(host: Host, partition: Partition) -> None:
     else:
         return
     wanted = f"`{partition.isolation.kernel_name}` on {cpus_and_memory(partition)}"
-    raise NotConverged(f"read back, the kernel has {found}, not {wanted}", where=partition.slice, remedy=remedy)
+    raise NotConverged(f"after the change, the kernel has {found}, not {wanted}", where=partition.slice, remedy=remedy)
 
 
 def cpus_and_memory(holder: Partition | Cgroup) -> str:
@@ -159,7 +159,9 @@ def remove(host: Host, name: str) -> None:
         put_files(host, _files(shared))
         _run_service(shared, Systemd(host).restart)
     if read_slice(host, name).populated:  # Stopping a slice kills what is in it.
-        raise FarfleetError("a process has just started in it", where=name, remedy="Run again.")
+        raise FarfleetError(
+            "a process has just started in this slice, so it was not removed", where=name, remedy="Run again."
+        )
     if present.cgroup:
         Systemd(host).stop(name)
     put_files(host, dict.fromkeys(_paths(name)))

@@ -30,7 +30,9 @@ def derive(request: Request, host: Host) -> tuple[dict[str, str], list[str]]:
     facts = {**_mig(gpus, host), **_mlu(request, host), **_runtime(request, host), **_partitions(request, host)}
     labels = {OWN_PREFIX + encode(name): encode(str(value)) for name, value in facts.items() if value is not None}
     legal = {key: value for key, value in labels.items() if is_key(key) and is_value(value)}
-    illegal = [f"{key}={labels[key]} is no legal label, so it is left out" for key in labels if key not in legal]
+    illegal = [
+        f"{key}={labels[key]} is not a valid Kubernetes label, so it is left out" for key in labels if key not in legal
+    ]
     return legal, [*lost, *illegal]
 
 

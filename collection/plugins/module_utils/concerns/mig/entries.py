@@ -34,8 +34,9 @@ class GpusEntry(JsonValue):
             return goals.MODE_OFF
         if (self.profiles or self.placements) and not model.profiles:
             raise Unsupported(
-                f"the driver lists no profiles for {model.key} while MIG is off, and the catalogue lacks this card",
-                remedy="Converge it once with just `enabled: true`, or upgrade the driver.",
+                f"the driver lists no profiles for {model.key} while MIG is off, and farfleet does not know this model",
+                remedy="Run once with just `enabled: true` for this GPU and then add the layout,"
+                " or upgrade the driver.",
             )
         if self.profiles is not None:
             return goals.of_profiles(model, self.profiles)
@@ -97,7 +98,7 @@ def skipped(entries: Sequence[GpusEntry], snapshot: GpuSnapshot) -> list[str]:
 def _mig_withheld(gpu: Gpu, entry: GpusEntry) -> InvalidInput | None:
     if gpu.mig_capable or gpu.pci_device_id not in MODELS_BY_PCI_ID:
         return None
-    cause = f"the driver offers no MIG on {gpu} ({gpu.name}), although that model has it"
+    cause = f"the driver offers no MIG on {gpu} ({gpu.name}), although that model supports MIG"
     return NodeFault(cause, where=entry.where, remedy=support.remedy(gpu))
 
 

@@ -102,7 +102,7 @@ class Switch:
         before = self._writer.gpu(uuid)
         if before.mig_enabled != enabled and before.all_processes:
             raise FarfleetError(
-                f"it has come into use by {', '.join(map(str, before.all_processes))}, so its mode stays",
+                f"it has come into use by {', '.join(map(str, before.all_processes))}, so its MIG mode was not changed",
                 where=str(before),
                 remedy="Let that work finish and run again.",
             )
@@ -137,8 +137,8 @@ class Switch:
             return ModePending(
                 f"the driver refuses to switch MIG {on_off(enabled)}: {holders.describe(host, gpu)}{display}",
                 where=str(gpu),
-                remedy="Stop what holds the GPU, or list it in `pause_services`. This card forgets its MIG mode when it"
-                " is reset or restarted, so that would not help.",
+                remedy="Stop what holds the GPU, or list it in `pause_services`. A reset or a reboot would not help,"
+                " because this card then forgets its MIG mode.",
             )
         notes = [
             *notes,

@@ -24,7 +24,7 @@ FILE = StateFile("mig_selections")
 
 
 def uuids(host: Host, snapshot: GpuSnapshot) -> set[str]:
-    with FILE.parsing("the record of what `farfleet_mig` has selected", "Move the file aside and run again."):
+    with FILE.parsing("the record of the GPUs that `farfleet_mig` has selected", "Move the file aside and run again."):
         selections = map(Selection.parse, FILE.load(host).get("selections", ()))
         return {
             gpu.uuid

@@ -108,8 +108,9 @@ class BootLayouts(Resource[Observed, RecordStep]):
     def unverified(self, observed: Observed) -> Sequence[str]:
         answering, lost = {gpu.uuid for gpu in observed.snapshot.gpus}, ", ".join(map(str, observed.snapshot.lost))
         return [
-            f"{uuid} is not put back as it was found, and stays with {self.owner}, because {lost} cannot be read."
-            " Run again when it can."
+            f"{uuid} did not get its original layout back, and still belongs to {self.owner},"
+            f" because {lost} cannot be read."
+            " Run again once it answers."
             for uuid in sorted(self.released)
             if lost and uuid not in answering
         ]

@@ -9,7 +9,7 @@ from ...core.errors import InvalidInput
 from ...hardware.gpu.model import Gpu
 
 SETTING = "`farfleet_scheduler.mig_strategy`"
-USE_MIXED = f"This layout needs the strategy `mixed`, in the device plugin and in {SETTING}."
+USE_MIXED = f"Set the strategy `mixed`, both in the device plugin and in {SETTING}."
 
 
 def require_served(gpus: Iterable[Gpu], strategy: str | None) -> None:
@@ -44,8 +44,11 @@ def unserved(layout: Mapping[str, Sequence[str] | None], strategy: str | None) -
 
 def _fault_of_single(on: Mapping[str, Sequence[str]], off: Sequence[str], kinds: Sequence[str]) -> str | None:
     if len(kinds) > 1:
-        return f"it serves one kind of device on a node, and there would be {', '.join(kinds)}"
+        return f"it serves only one kind of device on a node, and there would be {', '.join(kinds)}"
     if off:
-        return f"it needs one mode on a node, and MIG would be on for {', '.join(on)} and off for {', '.join(off)}"
+        return (
+            "it needs the same MIG mode on all GPUs of a node,"
+            f" and MIG would be on for {', '.join(on)} and off for {', '.join(off)}"
+        )
     empty = [gpu for gpu, names in on.items() if not names]
     return f"it needs a device on every GPU, and there would be none on {', '.join(empty)}" if empty else None

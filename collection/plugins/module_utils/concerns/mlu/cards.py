@@ -101,11 +101,14 @@ class Cards(Resource[Observed, CardStep]):
         if self.mode not in SMLU_MODES:
             return
         if observed.toolkit is None:
-            yield f"The cntoolkit version is unchecked, as {facts.TOOLKIT_FILE} gives none. Pods need one above 2.5.3."
+            yield (
+                f"The cntoolkit version is unchecked, as {facts.TOOLKIT_FILE} gives none."
+                " Pods need a version above 2.5.3."
+            )
         for model in sorted({card.model for card in cards if not card.model.startswith(DOCUMENTED_FAMILY)}):
             yield f"Cambricon documents sMLU for the {DOCUMENTED_FAMILY} only. Try one pod on the {model} first."
         if len({card.memory_mib for card in cards}) > 1:
-            yield "The cards differ in memory, and HAMi takes each of a node's cards to have the average."
+            yield "The cards differ in memory, and HAMi assumes that each card of a node has the average."
 
     def _require_supported(self, observed: Observed) -> None:
         if self.mode is None:

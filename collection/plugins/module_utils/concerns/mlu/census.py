@@ -36,6 +36,9 @@ def compare(
     if declared is None:
         return tuple(f"{fault}." for fault in faults), None
     count = f"{declared} declared, {len(cards)} found"
-    remedy = f"Repair it, or correct `{VARIABLE}.mlus`. To go on without this node, set `farfleet_under_repair` for it."
+    remedy = (
+        f"Repair the card, or correct `{VARIABLE}.mlus`. To go on without this node,"
+        " set `farfleet_under_repair` for it."
+    )
     refusal = Refused(". ".join([count, *faults]), where="MLUs", remedy=remedy).failure
     return (f"MLUs: {count}.", *(f"{fault}." for fault in faults)), refusal

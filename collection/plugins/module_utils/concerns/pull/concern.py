@@ -33,7 +33,11 @@ def resources(request: Request, host: Host) -> list[AnyResource]:
     if options.get("state") == "absent":
         return [Timer(host, {}), PullSettings(host, {})]
     if not Systemd(host).present:
-        raise Unsupported("this node does not run systemd", remedy="Converge it from a controller.")
+        raise Unsupported(
+            "this node does not run systemd",
+            remedy="Pull mode needs a systemd timer. Unset `farfleet_pull` for this host,"
+            " and run site.yml from a controller.",
+        )
     program = _find_program(options["program"])
     _find_program("git")
     settings = {key: value for key, value in options.items() if key not in (*TIMER_KEYS, "state")}

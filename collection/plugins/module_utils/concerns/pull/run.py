@@ -34,7 +34,7 @@ def main(arguments: Sequence[str]) -> int:
     host = Host.local(read_only=False)
     settings = SETTINGS.load(host)
     if not settings:
-        raise FarfleetError("this node has nothing to pull", remedy="Declare `farfleet_pull` and run site.yml.")
+        raise FarfleetError("pull mode is not set up on this node", remedy="Declare `farfleet_pull` and run site.yml.")
     make_folders(host.path(HOME), 0o700)
     with host.lock(0, f"{HOME}/lock"):
         last, origin = LAST_PULL.load(host), Origin.unattended(PULL)

@@ -72,7 +72,7 @@ def _state(batch: Batch) -> Surveyed:
 
 def _overtaken(batch: Batch) -> Refused:
     return Refused(
-        "another run has changed it, or is about to, since this run planned it",
+        "another run has changed it, or is about to, since this run made its plan",
         where=f"workload {batch.workload}",
         remedy="Run again, to plan from what the nodes hold now.",
     )

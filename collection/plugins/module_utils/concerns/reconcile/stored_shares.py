@@ -33,7 +33,7 @@ def _read(host: Host) -> Iterator[Share | str]:
             yield Share.from_json(fields)
         except ValueError as error:
             name = fields.get("workload") if isinstance(fields, dict) else None
-            whose = f"the share of workload {name}" if isinstance(name, str) else "a workload's share"
+            whose = f"the stored plan of workload {name}" if isinstance(name, str) else "a workload's stored plan"
             remedy = "The next run of that workload replaces it. If it is no longer declared, move the file aside."
             yield f"{FILE.path}: {whose} is damaged ({error}). {remedy}"
 

@@ -103,7 +103,8 @@ class CdiSpecification(Resource[Observed, Step]):
             if not self.follows:
                 raise ctk.missing()
             raise Unsupported(
-                f"`{ctk.PROGRAM}` is not on the node's PATH, so this file could not follow the change of devices",
+                f"`{ctk.PROGRAM}` is not on the node's PATH,"
+                " so this file could not be regenerated after the devices change",
                 where=path,
                 remedy="First run the container_runtime role alone, with `toolkit` to install it or with `cdi: false`.",
             )
@@ -157,7 +158,7 @@ class CdiSpecification(Resource[Observed, Step]):
     def unverified(self, observed: Observed) -> Iterator[str]:
         path = observed.settings.output
         if self.wanted and observed.driver is None:
-            yield "No NVIDIA driver is loaded, so the CDI specification waits for the next run or boot."
+            yield "No NVIDIA driver is loaded, so the CDI specification is left for the next run or boot."
         if self.follows and observed.faults and not observed.has_toolkit:
             yield f"{path} is stale, and `{ctk.PROGRAM}` is not on the node's PATH to generate it."
         elif self.follows and observed.faults and observed.lost_cards:
@@ -223,7 +224,11 @@ def qualified_name(host: Host, uuid: str) -> str:
     for device in driver.devices if driver else ():
         if device.uuid == uuid and (names := list(filter(strategy_of, names_of(device, entries)))):
             return f"{settings.kind}={names[0]}"
-    raise Unsupported(f"CDI has no name for {uuid}", where=settings.output, remedy=f"Let {ENV_FILE} list every device.")
+    raise Unsupported(
+        f"CDI has no name for {uuid}",
+        where=settings.output,
+        remedy=f"Remove any setting in {ENV_FILE} that leaves this device out.",
+    )
 
 
 def _conflict(others: Sequence[Specification], driver: Driver, settings: Settings) -> Failure | None:

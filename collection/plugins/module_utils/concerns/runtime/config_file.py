@@ -75,7 +75,7 @@ class ConfigFile(ABC):
         raise Unsupported(
             f"{dotted(key)} cannot be changed without disturbing other settings",
             where=self.path,
-            remedy="Write the tables above that key under [headers], not inline or as dotted keys.",
+            remedy="Write the tables that contain this key with [headers], not inline or as dotted keys.",
         )
 
     def _as_table(self, value: Any, key: Key) -> dict[str, Any]:

@@ -61,7 +61,7 @@ class Containerd(Engine):
         if self._kubelet_driver and declared.cgroup_driver not in (None, self._kubelet_driver.value):
             raise NodeFault(
                 f"kubelet uses the {self._kubelet_driver.value} cgroup driver, and pods crash under a runtime that"
-                " differs",
+                " uses another",
                 where=self._kubelet_driver.place,
                 remedy="Leave `cgroup_driver` out, or change kubelet first.",
             )
@@ -121,7 +121,7 @@ class Containerd(Engine):
         if daemon and not self._ctr:
             yield "`ctr` is not on the node, so farfleet cannot tell whether containerd's CRI plugin runs. Install it."
         if declared.cdi and settings.cdi is None:
-            yield "containerd takes CDI devices from version 1.7 on."
+            yield "containerd supports CDI devices only from version 1.7 on."
         default = settings.runtimes.get(settings.default)
         # kata and gVisor have no such driver, and are meant to be of another type.
         if default and default.cgroup_driver and default.flaw:

@@ -106,7 +106,7 @@ class Docker(Engine):
 
     def unverified(self, settings: EngineSettings, daemon: Daemon | None, declared: DeclaredRuntime) -> Iterable[str]:
         if declared.cdi and daemon and daemon.settings and daemon.settings.cdi is None:
-            yield f"Docker takes CDI devices from version {CDI_SINCE} on. Until then, use `--runtime nvidia`."
+            yield f"Docker supports CDI devices only from version {CDI_SINCE} on. Until then, use `--runtime nvidia`."
 
     def _flagged(self, key: str) -> list[str]:
         """Return what dockerd's flags give for a key of its file."""

@@ -78,7 +78,8 @@ class Drafter:
         name, settings = self.engine.name, kept.settings
         if settings.default == NVIDIA and NVIDIA not in settings.runtimes:
             raise Refused(
-                f"the site has made nvidia the default runtime, and {name} would not start without it",
+                "a setting that is not farfleet's makes nvidia the default runtime,"
+                f" and {name} would not start without it",
                 where=self.engine.config_path,
                 remedy="Choose another default there, and run again.",
             )

@@ -41,7 +41,7 @@ def obstacles(engine: Engine, settings: EngineSettings, declared: DeclaredRuntim
 def of_daemon(engine: Engine, daemon: Daemon | None) -> Iterator[str]:
     if not Systemd(engine.host).present:
         yield (
-            f"{engine.name} is configured, but counts as not running, because systemd does not run this node."
+            f"{engine.name} is configured, but counts as not running, because this node does not run systemd."
             " If it runs in another way, reload or restart it after a change."
         )
     elif daemon is None:
@@ -76,8 +76,8 @@ def of_program(engine: Engine, settings: EngineSettings, declared: DeclaredRunti
     default = settings.runtimes.get(settings.default)
     if declared.default is False and default and default.runs_nvidia:
         yield (
-            f"The default runtime, {settings.default}, runs {default.program} as the nvidia runtime does."
-            " Have it run runc, or leave `default` out."
+            f"The default runtime, {settings.default}, runs {default.program} as the nvidia runtime does,"
+            " so every container still gets NVIDIA's runtime. Have it run runc, or leave `default` out."
         )
     if not other_owners.operator_owns_runtime(host, settings, declared):
         yield from toolkit_config.unverified(host, engine.read(toolkit_config.PATH))

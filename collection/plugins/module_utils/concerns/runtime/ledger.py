@@ -80,7 +80,10 @@ class Ledger:
     def load(cls, host: Host, engine: str) -> Ledger:
         file = state_file(engine)
         stored = file.load(host)
-        remedy = "Restore it from a backup, or move it aside: the settings then count as the site's own."
+        remedy = (
+            "Restore it from a backup, or move it aside: farfleet then takes the settings for your own,"
+            " and never removes them."
+        )
         with file.parsing(f"the record of {engine}'s settings", remedy):
             claims = tuple(
                 Claim(**{**claim, "key": tuple(claim["key"]), "purpose": Purpose(claim["purpose"])})

@@ -66,9 +66,9 @@ def await_registration(slurm: Slurm, before: DevicesAtDrain, timeout: float) -> 
         if is_unheard or (restarts and status.started == earlier.started):
             faults.append("slurmd has not registered")
         if "INVALID_REG" in status.flags:
-            faults.append("the controller calls its registration invalid")
+            faults.append("slurmctld calls its registration invalid")
         if has := next(_differences(status, gpus, listed, before), None):
-            faults.append(f"the controller expects Gres={status.gres}, but the node has {has}")
+            faults.append(f"slurmctld expects Gres={status.gres}, but the node has {has}")
         return faults
 
     if remaining := wait_for(obstacles, timeout, poll=min(2, timeout / 10)):

@@ -110,15 +110,20 @@ def _mesos_numbers(offer: Offer) -> list[tuple[int, Device]]:
         return [(device.gpu, device) for device in offer.devices]
     for card in offer.lost:
         if card.index < max(offer.gpus, default=0):
-            cause = f"{card.failure.cause}, so farfleet cannot count its devices to number those of the later GPUs"
-            raise NodeFault(cause, where=str(card), remedy="Repair or remove it. The file stays as it is.")
+            cause = (
+                f"{card.failure.cause}, so farfleet cannot count its devices,"
+                " on which Mesos's numbers for the later GPUs depend"
+            )
+            raise NodeFault(cause, where=str(card), remedy="Repair or remove the card. The file stays as it is.")
     return list(enumerate(offer.devices))
 
 
 def _nomad(offer: Offer, settings: FileOptions) -> Rendered:
     cores = cpulist.render(offer.partition_cpus)
     if cores and offer.partition_cpus >= cpulist.union(socket.cpus for socket in offer.sockets):
-        raise InvalidInput(f"partitions cover CPUs {cores}, which leaves Nomad none", remedy="Make one smaller.")
+        raise InvalidInput(
+            f"partitions cover CPUs {cores}, which leaves Nomad none", remedy="Make a partition smaller."
+        )
     ignored = [device.uuid for device in offer.devices if device.gpu not in offer.gpus]
     if offer.lost:
         # A card that does not answer cannot name its devices, and they must not go to Nomad when it returns.

@@ -122,7 +122,7 @@ def _offer(
             raise FarfleetError(
                 f"the driver lists no device files for {device.uuid} on GPU {device.gpu}",
                 where=MIG_MINORS,
-                remedy="Run on the node itself, or mount its /proc beneath FARFLEET_ROOT.",
+                remedy="Run farfleet on the node itself, or mount its /proc beneath FARFLEET_ROOT.",
             )
     return Offer(
         devices=found,

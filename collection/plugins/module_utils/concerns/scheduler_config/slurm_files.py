@@ -19,7 +19,7 @@ FETCHED_FOLDER = "/run/slurm/conf"
 OPTION_FILES = ("/etc/default/slurmd", "/etc/sysconfig/slurmd")
 OWN_FILE = "/etc/slurm-node/gpus.conf"
 WRITER = "# For the node of "
-INCLUDE_MUST_EXIST = "First make an empty file at that path on the controller, and on any node that lacks one."
+INCLUDE_MUST_EXIST = "First make an empty file at that path on Slurm's controller, and on any node that lacks one."
 NETWORK_FILESYSTEMS = re.compile(
     r"nfs4?|cifs|smb3|lustre|gpfs|beegfs|ceph|wekafs|panfs|pvfs2|afs|gfs2|ocfs2|fuse\.(glusterfs|ceph-fuse|sshfs)"
 )

@@ -48,7 +48,7 @@ def require_cpuset_controller(host: Host) -> None:
         raise Unsupported(
             f"this node has {'cgroup v1' if found else 'no cgroups'}, and CPU partitions need cgroup v2",
             where=CGROUP_DIR,
-            remedy="Boot it with systemd.unified_cgroup_hierarchy=1 on the kernel command line.",
+            remedy="Boot the node with systemd.unified_cgroup_hierarchy=1 on the kernel command line.",
         )
     if "cpuset" not in (host.read(f"{CGROUP_DIR}/cgroup.controllers") or "").split():
         raise Unsupported(

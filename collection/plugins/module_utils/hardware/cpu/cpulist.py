@@ -22,7 +22,7 @@ def parse(text: str, where: str = "") -> Cpus:
         match = re.fullmatch(r"([0-9]{1,20})(?:-([0-9]{1,20}))?", part)
         if not match:
             raise InvalidInput(
-                f"{part!r:.40} is no CPU number or range", where=where, remedy='Write a list such as "8-11,14".'
+                f"{part!r:.40} is not a CPU number or range", where=where, remedy='Write a list such as "8-11,14".'
             )
         first, last = int(match[1]), int(match[2] or match[1])
         if first > last:

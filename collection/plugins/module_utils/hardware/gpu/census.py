@@ -18,10 +18,15 @@ from .selection import Selection, lost_among, unknown_names
 from .slots import Slot, Slots
 
 SET_ASIDE = "To go on without this node, set `farfleet_under_repair` for it."
-BY_COUNT = f"Repair it or, if this is meant, describe today's cards in `{VARIABLE}` and check each index in `devices`."
-WITHOUT_DEAD = f"Repair it, or leave it out of `devices`; `{VARIABLE}` counts it for as long as it has an index."
+BY_COUNT = (
+    "Repair the node. If the change is intended,"
+    f" list its present cards in `{VARIABLE}` and check each index in `devices`."
+)
+WITHOUT_DEAD = (
+    f"Repair the card, or leave it out of `devices`. Keep it in `{VARIABLE}` for as long as the driver lists it."
+)
 BY_UUID = (
-    f"Put the cards back or, if this is meant, list their UUIDs in `{VARIABLE}.uuids`, in the order of"
+    f"Put the cards back. If the change is intended, list their UUIDs in `{VARIABLE}.uuids`, in the order of"
     " `nvidia-smi -L`, and check each index in `devices`."
 )
 

@@ -51,7 +51,7 @@ def start_nvml(host: Host) -> None:
         ctypes.CDLL(str(_library(host, folder)))
         pynvml.nvmlInit()
     except OSError as error:
-        remedy = "Check that the driver there is whole, and built for this machine."
+        remedy = "Check that the driver in that folder is fully installed, and built for this machine."
         raise NoDriver(f"{LIBRARY} cannot be loaded: {error}", where=folder, remedy=remedy) from error
     except pynvml.NVMLError as error:
         if code_of(error) not in NOT_READY:
@@ -91,7 +91,7 @@ def _library(host: Host, folder: str) -> Path:
     if found := driver_root.library(host, folder):
         return found
     if folder == OPERATOR_ROOT:
-        raise DriverAwaited("the GPU Operator's driver has not arrived yet", where=folder, remedy=WAIT_FOR_OPERATOR)
+        raise DriverAwaited("the GPU Operator has not installed its driver yet", where=folder, remedy=WAIT_FOR_OPERATOR)
     source = "" if host.driver_root else f" (the node remembers this one in {driver_root.RECORD.path})"
     raise DriverAwaited(
         f"there is no NVIDIA driver beneath this folder: none of its library folders has {LIBRARY}",

@@ -126,7 +126,7 @@ class Writer(Reader):
         processes = [str(process) for device in devices for process in device.processes]
         if processes:
             raise InUse(
-                f"{placement} has come into use by {', '.join(processes)}, so it stays",
+                f"{placement} has come into use by {', '.join(processes)}, so it was not destroyed",
                 where=f"GPU {self.index_of(uuid)}",
                 remedy="Let that work finish and run again.",
             )

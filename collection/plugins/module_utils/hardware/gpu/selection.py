@@ -64,7 +64,9 @@ def answering(
     known = {name: gpu for gpu in snapshot.gpus for name in _names(gpu)}
     if must_exist and (missing := unknown_names(snapshot, devices)):
         present = "; ".join(f"{gpu.index} ({gpu.uuid}, {gpu.pci_address})" for gpu in snapshot.gpus)
-        raise NodeFault(f"this node has no GPU {', '.join(missing)}", remedy=f"It has: {present or 'none'}.")
+        raise NodeFault(
+            f"this node has no GPU {', '.join(missing)}", remedy=f"Name only GPUs that it has: {present or 'none'}."
+        )
     chosen = {gpu.uuid for name, gpu in known.items() if wanted is None or name in wanted}
     return [gpu for gpu in snapshot.gpus if gpu.uuid in chosen and matches_filter(gpu, device_filter)]
 

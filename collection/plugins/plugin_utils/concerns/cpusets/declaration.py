@@ -54,4 +54,8 @@ def _own_faults(partitions: list[dict[str, Any]], position: int, context: Contex
         yield fault(error.cause, error.remedy, "cpus")
     gpu = str(fields.get("near_gpu"))
     if context.gpus is not None and gpu.isdecimal() and int(gpu) >= len(context.gpus):
-        yield fault(f"there is no GPU {gpu}", f"This host has {len(context.gpus)}, numbered from 0.", "near_gpu")
+        yield fault(
+            f"there is no GPU {gpu}",
+            f"Choose one that exists: this host has {len(context.gpus)}, numbered from 0.",
+            "near_gpu",
+        )

@@ -30,7 +30,7 @@ def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetErr
     sources = [key for key in ("gpus", "mig_parted") if key in options]
     releases = options.get("undeclared") == "release"
     if is_absent and releases:
-        remedy = "Use `state: absent` to put GPUs back as they were found, or this to leave them as they are."
+        remedy = "Keep `state: absent` to put GPUs back as they were found, or `undeclared` to leave them as they are."
         yield context.fault("it cannot be combined with `state: absent`", remedy, "undeclared")
     if len(sources) > 1 or not (sources or is_absent or releases):
         cause = "both gpus and mig_parted are given" if sources else "no layout is given"
@@ -114,7 +114,9 @@ def _entry_faults(fields: Mapping[str, Any], position: int, context: Context) ->
     if len(given) > 1:
         yield InvalidInput("both profiles and placements are given", where=where, remedy="Keep one of them.")
     elif not given and "enabled" not in fields:
-        yield InvalidInput("nothing is asked for", where=where, remedy="Add `profiles`, `placements` or `enabled`.")
+        yield InvalidInput(
+            "this entry asks for nothing", where=where, remedy="Add `profiles`, `placements` or `enabled`."
+        )
     elif given and fields[given[0]] and fields.get("enabled") is False:
         remedy = f"Remove `{given[0]}` or `enabled`."
         yield InvalidInput("there can be no instances while MIG is off", where=where, remedy=remedy)
@@ -182,7 +184,11 @@ def _hardware_faults(
         indices = [int(name) for name in map(canonical, entry.devices) if name.isdecimal()]
         if gpus is not None and not as_mig_parted and max(indices, default=-1) >= len(gpus):
             cause = f"there is no GPU {max(indices)} among the {len(gpus)} declared"
-            yield InvalidInput(cause, where=entry.where, remedy="Indices start at 0.")
+            yield InvalidInput(
+                cause,
+                where=entry.where,
+                remedy="Correct the index, which starts at 0, or the cards in `farfleet_hardware`.",
+            )
         later = entries[position + 1 :] if as_mig_parted else ()
         for model, gpu in _models_for(entry, later, gpus, as_mig_parted).items():
             try:

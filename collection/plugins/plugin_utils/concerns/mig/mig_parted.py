@@ -95,7 +95,9 @@ def _configs(document: Document) -> dict[str, Any]:
         if key not in TOP_KEYS
     )
     if top.get("version") != "v1":
-        raise InvalidInput("only v1 is known", where=document.locate(["version"]), remedy="Write `version: v1`.")
+        raise InvalidInput(
+            "only version v1 is known", where=document.locate(["version"]), remedy="Write `version: v1`."
+        )
     if not (isinstance(top.get(CONFIGS), dict) and top[CONFIGS]):
         remedy = "Give a mapping from each config's name to its entries."
         raise InvalidInput("there are no configs", where=document.locate([CONFIGS]), remedy=remedy)

@@ -165,7 +165,7 @@ class Comparison:
         image = self.desired.container["image"]
         version = manifests.image_version(image)
         if version and (missing := compatibility.missing_mode(declared.mode, version)):
-            remedy = "Declare an `image` that has the mode."
+            remedy = "Declare an `image` that supports the mode."
             raise Unsupported(f"its image is {image}, and {missing}", where=where, remedy=remedy)
         for name in self.nodes:
             if not self._selects_later(self.desired, name):

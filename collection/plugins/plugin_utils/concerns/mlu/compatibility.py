@@ -27,8 +27,8 @@ def faults(declared: MluOptions, locate: Callable[[Place], str]) -> Iterator[Far
     if missing := missing_mode(declared.mode, declared.version):
         yield InvalidInput(missing, where=locate(["mode"]), remedy="Choose one of those, or another `plugin_version`.")
     if declared.device_type and declared.version < releases.DEVICE_TYPE_SINCE:
-        cause = f"this needs plugin {version_text(releases.DEVICE_TYPE_SINCE)}"
-        yield InvalidInput(cause, where=locate(["device_type"]), remedy="Remove it.")
+        cause = f"this option needs plugin {version_text(releases.DEVICE_TYPE_SINCE)}"
+        yield InvalidInput(cause, where=locate(["device_type"]), remedy="Remove it, or raise `plugin_version`.")
     if not declared.shares_dynamically:
         return
     if declared.scheduler is None:
@@ -42,8 +42,8 @@ def faults(declared: MluOptions, locate: Callable[[Place], str]) -> Iterator[Far
     unit = 0 if declared.has_older_hami else HAMI_UNIT_MIB
     if declared.memory_unit_mib != unit:
         yield InvalidInput(
-            f"HAMi {version_text(declared.hami)} takes one vmemory for {unit_text(unit)}, "
-            f"and the plugin would take it for {unit_text(declared.memory_unit_mib)}",
+            f"HAMi {version_text(declared.hami)} counts one vmemory as {unit_text(unit)}, "
+            f"and the plugin would count it as {unit_text(declared.memory_unit_mib)}",
             where=locate(["memory_unit_mib"]),
             remedy=f"Remove it, or make it {unit}.",
         )
@@ -61,7 +61,7 @@ def missing_mode(mode: str, version: Version) -> str | None:
     if mode in modes:
         return None
     first, gone = releases.MODES[mode]
-    when = f"went in {version_text(gone)}" if gone and version >= gone else f"needs {version_text(first)}"
+    when = f"was removed in {version_text(gone)}" if gone and version >= gone else f"needs {version_text(first)}"
     return f"plugin {version_text(version)} has no mode {mode}, which {when}; it has {', '.join(modes) or 'none'}"
 
 
@@ -69,18 +69,23 @@ def warnings(declared: MluOptions) -> Iterator[str]:
     if declared.present and not declared.is_public:
         newest = releases.NEWEST_KNOWN
         basis = f"{version_text(newest)}'s" if declared.version > newest else "its changelog's"
-        yield f"The source of plugin {declared.plugin_version} is not public, so its modes are taken to be {basis}."
+        yield (
+            f"The source of plugin {declared.plugin_version} is not public,"
+            f" so farfleet assumes that its modes are {basis}."
+        )
     if not declared.shares_dynamically:
         return
     if declared.hami is None:
-        yield f"Your scheduler is not checked. It must take one vmemory for {unit_text(declared.memory_unit_mib)}."
+        yield (
+            f"farfleet cannot check your scheduler. It must count one vmemory as {unit_text(declared.memory_unit_mib)}."
+        )
         return
     if declared.hami >= HAMI_RESPELT_SINCE:
         yield f"{MISSPELLING}. Make sure that your build reads the new spelling."
     if declared.hami > HAMI_NEWEST_KNOWN:
-        yield f"HAMi {version_text(declared.hami)} is taken to treat MLUs as {version_text(HAMI_NEWEST_KNOWN)} does."
+        yield f"HAMi {version_text(declared.hami)} is assumed to treat MLUs as {version_text(HAMI_NEWEST_KNOWN)} does."
     if declared.has_older_hami:
-        yield f"HAMi before {version_text(HAMI_VMLU_SINCE)} is known to share MLUs this way only from its guide."
+        yield f"Support for HAMi before {version_text(HAMI_VMLU_SINCE)} is based only on its guide. Try one pod first."
 
 
 def unit_text(unit_mib: int) -> str:

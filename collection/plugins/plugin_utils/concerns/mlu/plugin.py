@@ -168,7 +168,7 @@ class Plugin(Resource[ClusterState, Step]):
         if not compared.nodes:
             yield f"No node is in the pool {declared.pool}. Run this task on its hosts, or list them in `nodes`."
         if compared.daemonset.paused and compared.existing and (self.group.waiting or self.group.spared):
-            yield f"DaemonSet {declared.key} stays on OnDelete until all of the pool's hosts have had their turn."
+            yield f"DaemonSet {declared.key} stays on OnDelete until all of the pool's hosts have been changed."
         labels = compared.daemonset.data["metadata"].get("labels", {})
         if labels.get("app.kubernetes.io/managed-by") == "Helm" and compared.replaced:
             yield f"Helm manages DaemonSet {declared.key}, and an upgrade undoes the mode until farfleet runs again."

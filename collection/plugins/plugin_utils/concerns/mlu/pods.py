@@ -184,7 +184,7 @@ class _Checker:
             if not models:
                 self._error((*place, key), "this names no card type", "Name one, such as MLU370.")
             elif not is_pod:
-                cause = "this is on the workload, where no scheduler reads it"
+                cause = "this annotation is on the workload, where no scheduler reads it"
                 self._warn((*place, key), cause, _selector(key, models))
             elif not (self.declared.has_older_hami and self.declared.mode in ("dynamic-smlu", "mlu-share")):
                 self._warn((*place, key), "the declared scheduler ignores this annotation", _selector(key, models))

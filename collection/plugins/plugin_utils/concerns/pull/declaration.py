@@ -22,7 +22,7 @@ def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetErr
         yield context.fault("this URL has a user name, password or token in it", remedy, "repository")
     elif not PLAIN_URL.fullmatch(options["repository"]):
         remedy = "Give a URL or an absolute path, of letters, digits and . / : @ + ~ % _ -."
-        yield context.fault("ansible-pull would misread this", remedy, "repository")
+        yield context.fault("ansible-pull would misread this address", remedy, "repository")
     if options.get("signers") and not options.get("require_signed"):
         yield context.fault("signatures would not be checked", "Add `require_signed: true`.", "signers")
     if context.host and not PLAIN_HOST.fullmatch(context.host):

@@ -62,12 +62,13 @@ class KnownShares:
         unknown = [host for host in unobserved if host not in filed]
         if unknown:
             raise Refused(
-                f"a new plan is needed, but {', '.join(unknown)} could not be observed, and which tasks "
-                f"{'it holds' if len(unknown) == 1 else 'they hold'} is not known",
+                f"a new plan is needed, but {', '.join(unknown)} could not be read,"
+                " so farfleet does not know which tasks "
+                f"{'it holds' if len(unknown) == 1 else 'they hold'}",
                 where=f"workload {workload.name}",
-                remedy="Run on the whole pool, mark those hosts with `farfleet_under_repair` if they are not, or take "
-                "them out of the pool's group. Keeping the plan in a file (`plan`) lets later runs plan around absent "
-                "hosts. Nothing was changed.",
+                remedy="Run on the whole pool, mark those hosts with `farfleet_under_repair`, or take them out of the "
+                "pool's group. If you keep the plan in a file (`plan`), later runs can plan without absent hosts. "
+                "Nothing was changed.",
             )
         return {**{host: filed[host] for host in unobserved}, **self.sidelined}
 
@@ -75,7 +76,7 @@ class KnownShares:
 def needs_plan_file(workload: Workload) -> Refused:
     """A node that pulls sees no other, so if each planned for itself, each would take the same new tasks."""
     return Refused(
-        "in pull mode a pool's shares come from its `plan` file, and that is missing or was made for other "
+        "in pull mode, each host takes its layouts from the pool's `plan` file, which is missing or was made for other "
         "tasks, settings or GPUs",
         where=f"workload {workload.name}",
         remedy="Run `farfleet plan -i INVENTORY --out FILE` and commit the file. Nothing was changed.",

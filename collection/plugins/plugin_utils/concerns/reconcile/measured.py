@@ -86,7 +86,7 @@ def _jobs(members: Sequence[Member], wanted: Wanted) -> dict[str, list[Profiling
             raise InvalidInput(
                 f"task {trials[0][0].name!r} must be profiled, and every {model.key} of the pool holds a replica",
                 where=trials[0][0].where(),
-                remedy="Trials take a whole GPU. Give the task `seconds`, or leave out `profile`.",
+                remedy="Profiling needs a GPU with no replica on it. Give the task `seconds`, or leave out `profile`.",
             )
         # Prefer a host with a GPU that no batch holds.
         member, gpus = max(owners, key=lambda pair: (bool({*pair[1]} - {*pair[0].answer.held_gpus}), bool(pair[1])))

@@ -85,7 +85,7 @@ class Pool:
             yield PoolFault(first.host, "pool", cause, remedy)
         for each in self.terms:
             if differing := [option for option in SHARED_OPTIONS if each.shared[option] != first.shared[option]]:
-                cause = f"this differs from what {first.host} asks of pool {self.name}"
+                cause = f"this differs from what {first.host} declares for pool {self.name}"
                 remedy = (
                     "Declare `farfleet_reconcile` once for the group; only the hosts' `devices` and opt-ins may differ."
                 )

@@ -58,7 +58,8 @@ def lay_out(
         raise Refused(
             f"while its batch runs, {error.cause}. The batch's GPUs get no new replica until it ends",
             where=where,
-            remedy=f"Run again after the batch, or end it with `farfleet cancel`. Without its GPUs: {error.remedy}",
+            remedy="Run again after the batch, or end it with `farfleet cancel`."
+            f" To do without the batch's GPUs: {error.remedy}",
         ) from error
     elsewhere = sum(bool(gpu.replicas) for share in kept for gpu in share.gpus)
     figures = figures._replace(gpus=figures.gpus + elsewhere, lower_bound=figures.lower_bound + elsewhere)

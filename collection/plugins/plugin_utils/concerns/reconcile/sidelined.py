@@ -36,7 +36,7 @@ class Sidelined:
                 raise
             without = ", ".join(f"{host} ({self._state(host)})" for host in self.hosts)
             raise Refused(
-                f"the pool cannot hold it without {without}: {error}",
+                f"the pool cannot hold the workload without {without}: {error}",
                 where=f"workload {workload.name}",
                 remedy="Run again after the repair, or change the workload. No host of the pool was changed.",
             ) from error

@@ -242,7 +242,7 @@ class _Planner:
         except InvalidInput as error:
             if error.where == host:
                 raise
-            remedy = "A task stays on the host that it was given to, until it is renamed."
+            remedy = "A task stays on the host that it was given to, so rename it to have it planned on another."
             raise InvalidInput(str(error), where=host, remedy=remedy) from error
 
     def place(self, new: Sequence[Task], pending: Mapping[str, Sequence[Task]], options: PlanOptions) -> Plan:

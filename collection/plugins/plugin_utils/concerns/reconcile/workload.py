@@ -113,7 +113,7 @@ def unrunnable(tasks: Sequence[Task], *, needs_user: bool = False) -> Iterator[I
         if not task.command and not task.image:
             cause, remedy = "has nothing to run", "Give it a `command` or an `image`."
         elif needs_user and not task.user:
-            cause, remedy = "names no `user`", "Nobody logs in for a run in pull mode, so say who runs it."
+            cause, remedy = "names no `user`", "Give it one: pull mode has no login user to run it as."
         else:
             continue
         yield InvalidInput(f"task {task.name!r} {cause}", where=task.where(), remedy=remedy)

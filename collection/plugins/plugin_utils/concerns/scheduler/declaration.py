@@ -82,7 +82,7 @@ def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetErr
     name = options["name"]
     for key in COMMAND_KEYS if name == "kubernetes" else KUBERNETES_KEYS:
         if key in options:
-            yield context.fault(f"this does not apply to {name}", "Remove it.", key)
+            yield context.fault(f"this option does not apply to {name}", "Remove it.", key)
     for given, partner in (COMMAND_KEYS, COMMAND_KEYS[::-1]):
         if name != "kubernetes" and given in options and partner not in options:
             yield context.fault(f"{partner} is missing", "Give both or neither.", given)

@@ -98,7 +98,7 @@ class Evictions(Resource[Occupants, Step]):
             self._replicas |= {uid: len(self._nodes_of_siblings(pod)) for uid, pod in new.items() if _may_return(pod)}
             return [f"{pod_name(pod)} {self._evict(pod)}" for pod in observed.leaving]
 
-        self.wait(evict_all, "Give the budget room or let the work finish")
+        self.wait(evict_all, "Loosen the PodDisruptionBudget, let the work finish")
         self._unsettled = wait_for(self._awaiting_replacement, min(REPLACEMENT_SECONDS, self.scheduler.drain_timeout))
 
     def restore(self, observed: Occupants) -> None:
@@ -115,7 +115,9 @@ class Evictions(Resource[Occupants, Step]):
         for pod in observed.arrived:
             yield f"{pod_name(pod)} runs on {node_name} in spite of the cordon. It asks for no GPU or MLU, so it stays."
         for pod in (each for each in observed.staying if devices_of(each) and not is_paused_by(each, PAUSED_FIRST)):
-            yield f"{_with_devices(pod)}, and stays on {node_name}: a drain evicts no DaemonSet's or static pod."
+            yield (
+                f"{_with_devices(pod)}, and stays on {node_name}: a drain does not evict DaemonSet pods or static pods."
+            )
         for pod in filter(_may_return, observed.leaving or self._unsettled):
             yield f"{_with_devices(pod)}, and the cordon does not keep its replacement off {node_name}."
 

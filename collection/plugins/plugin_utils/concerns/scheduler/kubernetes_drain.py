@@ -167,7 +167,9 @@ class Pause(Resource[Unpaused, Step]):
             return change.patch(dict.fromkeys(running, PAUSED))
 
         self.outage.api.update(self.outage.path, pause)
-        self.outage.wait(lambda: [f"{pod} has not stopped" for pod in self.observe().pods], "Find out what holds it")
+        self.outage.wait(
+            lambda: [f"{pod} has not stopped" for pod in self.observe().pods], "See `kubectl describe pod` for why"
+        )
 
     def restore(self, observed: Unpaused) -> None:
         self.outage.api.update(self.outage.path, lambda node: change_record.unpause_patch(node, observed.running))

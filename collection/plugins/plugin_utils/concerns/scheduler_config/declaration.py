@@ -19,11 +19,11 @@ def faults(options: Mapping[str, Any], context: Context) -> Iterator[FarfleetErr
         return
     for key in options:
         if key.startswith("mesos_") and options["format"] != "mesos":
-            yield context.fault(f"it has no meaning for {options['format']}", "Remove it.", key)
+            yield context.fault(f"this option has no meaning for {options['format']}", "Remove it.", key)
     if context.gpus is not None and isinstance(options.get("devices"), list):
         for position, device in enumerate(options["devices"]):
             if str(device).isdecimal() and int(device) >= len(context.gpus):
-                remedy = f"This host has {len(context.gpus)}, numbered from 0."
+                remedy = f"Choose one that exists: this host has {len(context.gpus)}, numbered from 0."
                 yield context.fault(f"there is no GPU {device}", remedy, "devices", position)
 
 

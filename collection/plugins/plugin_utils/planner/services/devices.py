@@ -124,7 +124,7 @@ def _obstacle(service: Service, gpus: Sequence[PoolGpu]) -> tuple[str, str]:
         return cause, "Ask for that size, or use the `mixed` strategy."
     sizes = list(_by_size(service, models[0]))
     if sizes and WHOLE not in sizes and not any(each.profiles and resolve_sizes(sizes, 0, each) for each in models):
-        remedy = f"It has {', '.join([*(each.name for each in models[0].profiles), WHOLE])}."
+        remedy = f"Use one of: {', '.join([*(each.name for each in models[0].profiles), WHOLE])}."
         return f"{models[0].key} has no {' or '.join(sizes)}", remedy
     largest = max(map(card_memory_gb, models))
     cause = f"no {'size that it asks for' if sizes else 'size'} has {service.memory_gb:g} GB"

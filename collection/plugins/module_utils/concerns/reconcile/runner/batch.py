@@ -54,7 +54,7 @@ def _sound_key(store: Host) -> str:
     # It is read again after the journals, because another run may be making the node's first key and journal now.
     if not stored() and any(batch.progress.records for batch in batches(store)) and not stored():
         raise Damaged(
-            "this key is missing or damaged, and without it finished tasks cannot be told from edited ones",
+            "this key is missing or damaged, and farfleet needs it to tell finished tasks from edited ones",
             where=KEY_FILES[0].path,
             remedy="Restore the file from a backup. Or run all of this node's tasks again: end them with "
             f"`farfleet cancel`, and delete {store.path(f'{STATE_DIR}/{BATCHES}')}.",
@@ -162,7 +162,8 @@ class Batch:
             raise Damaged(
                 f"task {lacking[0]!r} is missing or damaged" + (f", and {len(lacking) - 1} more" * (len(lacking) > 1)),
                 where=self._tasks.path,
-                remedy="Run site.yml, or the command that began the batch. It sends the tasks again, and repeats none.",
+                remedy="Run site.yml, or the command that began the batch. That sends the tasks to the node again,"
+                " and repeats no finished one.",
             )
         return specs
 
@@ -281,7 +282,7 @@ class Batch:
         if self.damage:
             return report._replace(state=DAMAGED, problems=[str(self.damage)])
         if report.state == STALLED and (cause := self.why_stopped()):
-            return report._replace(problems=[*report.problems, f"its runner stopped: {cause}"])
+            return report._replace(problems=[*report.problems, f"its task runner stopped: {cause}"])
         return report
 
 

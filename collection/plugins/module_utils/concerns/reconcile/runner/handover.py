@@ -128,7 +128,11 @@ class BatchShare(Resource[BatchState, Step]):
             records.set_held(batch.host, batch.owner, wanted or state.held_gpus, held=bool(wanted))
         elif step.action == "queue_tasks":
             if self._assignment is None or self._specs is None:
-                raise InvalidInput("the share came without its tasks", where=step.target, remedy="Run again.")
+                raise InvalidInput(
+                    "the node was sent its part of the plan without the tasks' commands",
+                    where=step.target,
+                    remedy="Run again.",
+                )
             batch.submit(self._assignment, self._specs, self._estimates)
         else:
             service.start(batch)

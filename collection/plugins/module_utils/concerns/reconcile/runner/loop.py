@@ -91,7 +91,9 @@ class Runner:
         with batch.locked() as progress:
             if batch.has_runner and progress.runner != own:
                 remedy = "Follow it with `farfleet status`, or end it with `farfleet cancel`."
-                raise Locked("its runner is at work already", where=f"workload {batch.workload}", remedy=remedy)
+                raise Locked(
+                    "another process is already running its tasks", where=f"workload {batch.workload}", remedy=remedy
+                )
             if not progress.is_open:
                 return
             self._launcher.spare()

@@ -17,7 +17,7 @@ def under_way(workload: str) -> Refused:
     return Refused(
         "its last run has not ended",
         where=f"workload {workload}",
-        remedy="Let it end, resume it if it has stalled, or end it with `farfleet cancel`. Nothing was queued.",
+        remedy="Let it finish, resume it if it has stalled, or end it with `farfleet cancel`. Nothing was queued.",
     )
 
 

@@ -124,7 +124,7 @@ def not_running(batch: Batch, what: str) -> FarfleetError:
     account = f"`journalctl --unit '{UNIT_PREFIX}-*'`" if has_units(batch.host) else str(batch.folder / "runner.log")
     cause = batch.why_stopped()
     return FarfleetError(
-        f"its runner {what}: {cause}" if cause else f"its runner {what}",
+        f"its task runner {what}: {cause}" if cause else f"its task runner {what}",
         where=f"workload {batch.workload}",
         remedy=f"See {account} on the node, and run again.",
     )

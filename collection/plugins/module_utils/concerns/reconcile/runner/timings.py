@@ -28,7 +28,7 @@ NOTHING = TaskSpec(command=("true",), dir="/")
 
 
 def load(store: Host) -> Timings:
-    with CACHE.parsing("the cache of trials", "Move the file aside. Tasks are then profiled again."):
+    with CACHE.parsing("the cache of profiled times", "Move the file aside. Tasks are then profiled again."):
         require_shape(fields := CACHE.load(store) or {"tasks": {}, "delays": {}}, CACHE_SHAPE)
         stored = Timings(**fields)
         return Timings(_by_current_key(stored.tasks), _by_current_key(stored.delays))

@@ -75,11 +75,13 @@ def compare(cards: Sequence[Card], node: Object, settings: PluginSettings, decla
     is_shared = any(_is_multiple(found, each) for each in unshared)
     if is_shared and (settings.sharing is None or (not settings.file and any(SHARED in name for name in found))):
         why = unread or "the device plugin's settings were not found"
-        return Comparison(doubts=(f"it offers {_listed(found)}, which is right only if they are replicas; {why}",))
+        return Comparison(
+            doubts=(f"it offers {_listed(found)}, which is right only if the device plugin shares its GPUs; {why}",)
+        )
     if is_shared and settings.file:
         # Running pods would keep whole devices that are then offered again as replicas.
         remedy = (
-            f"If {settings.file} was edited, drain the node and restart the plugin, which reads it only then."
+            f"If {settings.file} was edited, drain the node and restart the plugin, which reads it only at its start."
             " If the plugin shares GPUs in a way of its own, as HAMi's does, set `verify_devices: false`."
         )
         return Comparison(mismatch, remedy)

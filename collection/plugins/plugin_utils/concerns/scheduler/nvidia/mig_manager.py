@@ -65,7 +65,7 @@ class MigManager(Resource[Observed, Step]):
             raise Refused(
                 f"MIG Manager ({pod_name(pod)}) has not stopped after {self.scheduler.drain_timeout:g} s",
                 where=self.scheduler.node_name,
-                remedy="Find out what holds it, or raise `drain_timeout`.",
+                remedy="See `kubectl describe pod` for why, or raise `drain_timeout`.",
             )
 
     def _taking_over(self, node: Object) -> Object:

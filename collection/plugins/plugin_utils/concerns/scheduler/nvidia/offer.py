@@ -49,7 +49,10 @@ class Offer:
             return None
         if self.has_dra and self.slices is None:
             remedy = "Grant the kubeconfig's user `list` on `resourceslices` in the group resource.k8s.io."
-            return Refused("its ResourceSlices may not be listed, so the change could not be verified", remedy=remedy)
+            return Refused(
+                "the kubeconfig's user may not list its ResourceSlices, so the change could not be verified",
+                remedy=remedy,
+            )
         return allocatable.refusal(cards, self.settings, scheduler.mig_strategy) if self.has_device_plugin else None
 
     def compare(self, cards: Sequence[Card], scheduler: Scheduler) -> Comparison:
