@@ -18,9 +18,12 @@ from farfleet.cli.main import cli
 REFERENCE = Path(__file__).with_name("reference.md")
 PLUGINS = "ansible_collections.farfleet.node.plugins"
 MODULES = Path(__file__).parents[1] / "collection/plugins/modules"
+VARIABLES = """\
+If a host does not set a variable, farfleet leaves that part of the node alone. A variable's keys are also the options
+of its module. [The glossary](glossary.md) explains words such as pool, share and makespan."""
 ACTION_GROUP = """\
-The group's modules share `allow` and `lock_timeout`. A task's own `allow` replaces the group's, and the roles always
-give theirs, from `farfleet_allow`.
+You can set `allow` and `lock_timeout` once for all modules of the action group. A task's own `allow` replaces that
+default. The roles always pass `farfleet_allow`, so the default `allow` does not reach them.
 
 ```yaml
 module_defaults:
@@ -28,17 +31,22 @@ module_defaults:
 ```"""
 
 UNVERIFIED = """\
-A converging module also returns `unverified` where it has nothing left to do, but cannot tell that the result is in
-effect. It is a list of reasons, each of which is a warning too."""
+If a module has nothing left to change, but cannot confirm that the result is in effect, it returns the reasons in
+`unverified` and prints each as a warning."""
+EXIT_STATUS = "The exit status is 0 for success, 1 for bad input or a failure, 2 for wrong usage and 3 for drift."
 RUN_VARIABLES = {
-    "farfleet_on_fault": "`stop`, the default, or `skip`: what this node's fault does to "
-    "[the others](running-site.md#sick-and-busy-nodes).",
-    "farfleet_under_repair": "True, or the reason: the host is [left alone](running-site.md#a-node-under-repair).",
-    "farfleet_hosts": "The pattern of the hosts that farfleet's plays are for; by default `all`. Give it with `-e`.",
+    "farfleet_on_fault": "What a run does if this node is [sick or busy](running-site.md#sick-and-busy-nodes). `stop`, "
+    "the default, stops the run. `skip` leaves this node out, and changes the others.",
+    "farfleet_under_repair": "Set it to true, or to a reason, and farfleet "
+    "[does not contact the host](running-site.md#a-node-under-repair).",
+    "farfleet_hosts": "The host pattern that farfleet's plays run on. The default is `all`. Unlike `--limit`, it does "
+    "not affect your own plays in the same playbook. Give it with `-e`: Ansible does not read it from the inventory.",
+    "farfleet_pull_mode": "True when a node converges itself, and so cannot be drained or see other nodes. The "
+    "playbook `farfleet.node.pull` sets it. Set it yourself only if `ansible-pull` runs a playbook without that one.",
 }
 DRIVER_ROOT = """\
-The absolute path beneath which the node has NVIDIA's driver; no other place is then tried. Unset, the host's own driver
-is used if it works, and otherwise the GPU Operator's, under `/run/nvidia/driver`."""
+The absolute path under which NVIDIA's driver is installed on the node. farfleet then looks nowhere else. By default it
+uses the host's own driver if that works, and otherwise the GPU Operator's, under `/run/nvidia/driver`."""
 
 
 def module_pages():
@@ -143,7 +151,7 @@ def command_section(name):
 
 def render():
     parts = ["# Reference", "Generated from the schemas, the modules and the commands by `make reference`."]
-    parts += ["## Variables", "An unset variable means: leave it alone. Its keys are also its module's options."]
+    parts += ["## Variables", VARIABLES]
     for concern in CONCERNS.values():
         parts += schema_section(concern.variable, concern.name)
     parts += schema_section("farfleet_hardware", "hardware")
@@ -157,7 +165,7 @@ def render():
     parts += [UNVERIFIED]
     for name, page in pages.items():
         parts += module_section(name, page)
-    parts += ["## Commands", "Exit status: 0 fine, 1 invalid input or failure, 2 usage, 3 drift."]
+    parts += ["## Commands", EXIT_STATUS]
     for name in cli.list_commands(None):
         parts += command_section(name)
     return "\n\n".join(filter(None, parts)) + "\n"

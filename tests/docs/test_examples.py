@@ -22,6 +22,7 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.variables imp
 )
 from docs import write_reference
 from farfleet.cli.main import cli
+from farfleet.validation.hosts import KNOWN_VARIABLES
 from tests.support.fleet import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
@@ -40,6 +41,20 @@ SCHEMA_OF = {
     "scheduler_config": "scheduler_config",
 }
 COMMON_OPTIONS = {"declaration", *POLICY_OPTIONS}
+# The agent's Python package, and a variable that `farfleet export` passes to Ansible.
+NOT_FOR_USERS = {"farfleet_agent", "farfleet_survey_manifest_to"}
+
+
+def text_of(pattern):
+    return "".join(path.read_text() for path in CHECKOUT.glob(pattern))
+
+
+def prose(page):
+    return re.sub(r"^ *```.*?^ *```$", "", page.read_text(), flags=re.M | re.S)
+
+
+def headings(page):
+    return re.findall(r"^#+ (.*)", prose(page), re.M)
 
 
 def blocks(language):
@@ -137,6 +152,15 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def test_the_reference_has_every_variable_that_users_set():
+    tasks = text_of("playbooks/**/*.yml") + text_of("roles/*/tasks/*.yml")
+    plugins = text_of("collection/plugins/**/*.py")
+    named = re.findall(r"\bfarfleet_\w+", tasks) + re.findall(r'"(farfleet_\w+)"', plugins)
+    set_by_tasks = re.findall(r"register: (\w+)", tasks) + re.findall(r"^ +(farfleet_\w+):", tasks, re.M)
+    from_users = {*KNOWN_VARIABLES, *set(named).difference(set_by_tasks, NOT_FOR_USERS)}
+    assert from_users == set(re.findall(r"farfleet_\w+", " ".join(headings(write_reference.REFERENCE))))
 
 
 def test_the_reference_is_up_to_date():

@@ -18,5 +18,5 @@ attributes:
     support: full
     membership: [farfleet.node.converge]
 notes:
-  - The opt-ins in O(allow) add to those in O(declaration).
+  - If both O(allow) and O(declaration) permit disruptions, all of them are permitted.
 """

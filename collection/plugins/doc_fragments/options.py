@@ -48,6 +48,6 @@ class ModuleDocFragment:
         # None is marked as required, since it may come from `declaration`. Its description says when it is.
         options = {option: _option(rule, schema) for option, rule in whole["properties"].items()}
         if whole["title"].startswith("farfleet_"):
-            description = f"These options as one mapping, such as C({whole['title']}). Options given beside it win."
+            description = f"These options as one mapping, such as C({whole['title']}). Other options override it."
             options["declaration"] = {"description": description, "type": "dict"}
         return json.dumps({"options": options})

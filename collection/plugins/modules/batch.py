@@ -4,9 +4,9 @@ DOCUMENTATION = r"""
 module: batch
 short_description: Follow, resume, cancel or retry a node's batches
 description:
-  - A batch is a node's share of a workload that M(farfleet.node.reconcile) runs with C(mode=run).
+  - A batch is the tasks of one workload that M(farfleet.node.reconcile) runs on a node, with C(mode=run).
   - A node that has no such batch or task is left as it is, so the module can be run on a whole pool.
-  - The tasks of a C(farfleet run) that has ended can be retried only with C(farfleet retry), on the node itself.
+  - After a C(farfleet run) has ended, retry its tasks with C(farfleet retry) on the node. This module cannot.
 attributes:
   check_mode:
     description: Tells whether anything would be started, cancelled or retried, and does not wait.
@@ -15,7 +15,7 @@ attributes:
     description: There is no diff.
     support: none
   idempotent:
-    description: Except for V(retry), which runs a task again each time that it has failed or, with O(again), ended.
+    description: Except for V(retry), which each time runs the failed tasks again, and with O(again) all tasks.
     support: partial
 extends_documentation_fragment: [farfleet.node.options.batch, farfleet.node.common]
 """
@@ -56,14 +56,14 @@ batches:
   elements: dict
   contains:
     workload: {description: The workload's name., type: str}
-    state: {description: "C(running), C(finished), or C(stalled) if it has work and no runner.", type: str}
-    profiling: {description: "Whether its tasks are trials, whose failures are results.", type: bool}
+    state: {description: "C(running), C(finished), or C(stalled) if tasks are left but no runner is alive.", type: str}
+    profiling: {description: "Whether its tasks are trial runs, which may fail without harm.", type: bool}
     counts: {description: "How many tasks are C(queued), C(running), C(done), C(failed) and C(cancelled).", type: dict}
     planned_seconds: {description: When this node's last task ends in the plan., type: float}
     guessed: {description: Whether the plan rests on guessed times., type: bool}
-    actual_seconds: {description: "When it did end, or the time so far.", type: float}
-    expected_seconds: {description: "When the last task should end. Null if unknown, or if it has.", type: float}
-    problems: {description: What went wrong with instances., type: list, elements: str}
+    actual_seconds: {description: "When the last task really ended, or the time so far.", type: float}
+    expected_seconds: {description: "When the last task should end. Null if unknown or already over.", type: float}
+    problems: {description: Errors from creating or destroying instances., type: list, elements: str}
     tasks:
       description: The tasks, as M(farfleet.node.reconcile) returns them with C(mode=run).
       type: list

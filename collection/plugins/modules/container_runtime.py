@@ -5,12 +5,12 @@ module: container_runtime
 short_description: Make Docker, containerd or CRI-O ready for NVIDIA GPUs
 description:
   - Adds the nvidia runtime to a container engine, and keeps the CDI specification current.
-  - The node's C(nvidia-ctk) works on a scratch copy. Only the NVIDIA settings are taken from it, so the site's
-    settings and comments stay. Each file is backed up and replaced atomically.
+  - It runs the node's C(nvidia-ctk) on a scratch copy of the engine's configuration, and takes only the NVIDIA
+    settings from the result, so your settings and comments stay. Each file is backed up and replaced atomically.
   - Docker and CRI-O are reloaded. containerd is restarted, which needs V(restart) in O(allow) while it runs
     containers. If the engine does not take the change, its files are restored.
-  - The engines that k3s, RKE2, MicroK8s, k0s, Canonical Kubernetes and the docker snap bring are refused with a
-    remedy, and so are rootless Docker and a change to a runtime that the GPU Operator's toolkit manages.
+  - It refuses to configure the engines that come with k3s, RKE2, MicroK8s, k0s, Canonical Kubernetes and the docker
+    snap. It also refuses rootless Docker, and a runtime that the GPU Operator manages. The error says what to do.
 extends_documentation_fragment: [farfleet.node.options.runtime, farfleet.node.converge, farfleet.node.common]
 """
 
@@ -39,7 +39,7 @@ engine:
   type: str
   returned: with an engine
 running:
-  description: Whether its service runs. If not, it is configured and uses the settings once it starts.
+  description: Whether the engine's service is running. A stopped engine gets the new settings when it starts.
   type: bool
   returned: with an engine
 runtimes:
@@ -53,7 +53,7 @@ default_runtime:
   type: str
   returned: with an engine
 files:
-  description: The files that hold settings of farfleet's.
+  description: The files in which farfleet has set something.
   type: list
   elements: str
   returned: with an engine

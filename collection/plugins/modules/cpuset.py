@@ -45,7 +45,7 @@ partitions:
     memory_nodes: {description: The NUMA nodes that its memory comes from., type: str, sample: "0"}
     slice: {description: Its systemd slice., type: str, sample: farfleet_training.slice}
     usage:
-      description: What starts work inside, for C(docker run), C(systemd-run) and a unit's C([Service]) section.
+      description: The setting that starts work in the partition, for C(docker run), C(systemd-run) and a unit file.
       type: dict
       sample:
         docker: --cgroup-parent=farfleet_training.slice
@@ -61,10 +61,10 @@ kubelet:
   type: dict
   contains:
     conflicts: {description: Why the module refuses., type: list, elements: str}
-    settings: {description: "Keys for the KubeletConfiguration, with the site's own entries kept.", type: dict}
+    settings: {description: "Keys for the KubeletConfiguration, with your own entries kept.", type: dict}
     flags: {description: The same settings as the kubelet's flags., type: list, elements: str}
     file: {description: The file in which the settings take effect. Null where the kubelet has only flags., type: str}
-    order: {description: The safe order for ending the conflicts., type: list, elements: str}
+    order: {description: The steps that resolve the conflicts, in a safe order., type: list, elements: str}
     system_slice:
       description: The property of C(system.slice) that would keep daemons off the pods' CPUs. farfleet does not set it.
       type: dict

@@ -4,23 +4,23 @@ DOCUMENTATION = r"""
 module: drain
 short_description: Take a node out of its scheduler's service, or put it back
 description:
-  - The drain that C(farfleet.node.site) uses, for your own playbooks. Options that are not given come from the
-    host's C(farfleet_scheduler).
+  - Drains a node as C(farfleet.node.site) does, for use in your own playbooks. Options that you leave out come from
+    the host's C(farfleet_scheduler).
   - On Kubernetes it cordons the node, evicts its pods within their disruption budgets, and pauses the GPU Operator's
     components. On Slurm it drains the node and waits for its jobs. Otherwise it runs O(drain_command).
   - A drain that cannot finish is undone. Resuming never lifts a cordon or drain that someone else set.
-  - C(farfleet.node.site) leaves a node that this module drained out of service.
+  - If you drain a node with this module, resume it with this module too. C(farfleet.node.site) leaves it drained.
 options:
   state:
-    description: V(resumed) restarts what lists the node's devices, waits until it is healthy, and ends the drain.
+    description: V(resumed) restarts the device plugin's pods, waits until the node is healthy, and ends the drain.
     type: str
     choices: [drained, resumed]
     default: drained
 notes:
   - O(name) is required, here or in C(farfleet_scheduler).
-  - Here a percentage in O(max_unavailable) is of the play's hosts. With O(drain_command) there is nothing to count,
-    so use the play's C(serial).
-  - On Kubernetes, V(resumed) reads the node's GPUs, which takes C(become), and uncordons it only once it offers them.
+  - A percentage in O(max_unavailable) is taken of the play's hosts. With O(drain_command), the module cannot count
+    the drained nodes, so limit them with the play's C(serial).
+  - On Kubernetes, V(resumed) uncordons the node only once it offers its GPUs. Reading them needs C(become).
 attributes:
   check_mode:
     description: Shows the steps that a real run would take, and changes nothing.
@@ -59,7 +59,7 @@ drained:
   type: bool
   returned: success
 unverified:
-  description: Why it is not known that pods can get the node's GPUs.
+  description: Why farfleet could not confirm that pods can get the node's GPUs.
   type: list
   elements: str
   returned: when there is such a reason

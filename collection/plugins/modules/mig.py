@@ -4,15 +4,17 @@ DOCUMENTATION = r"""
 module: mig
 short_description: Converge the MIG mode and instances of NVIDIA GPUs
 description:
-  - Solves placement before touching a card, and destroys as few instances as it can, so the others keep their UUIDs.
-  - Works around instances that have processes. If one must go, the task fails before any change and names them.
+  - Works out every placement before touching a card. It destroys as few instances as it can; the rest keep their UUIDs.
+  - Keeps instances that have processes. If one is in the way, the task fails before any change and names the
+    processes.
   - Reads the result back, restores the earlier layout if a step fails, and brings the layout back at boot.
   - Needs root, in check mode too.
 notes:
   - Where C(farfleet_scheduler) is set for the host, destroying any instance or changing the MIG mode needs
     O(allow=drain), and a layout that its C(mig_strategy) cannot serve is refused. The module does not drain; the
     playbook C(farfleet.node.site) does.
-  - A card that cannot be read is named in a warning. If it is selected, the others converge and the task then fails.
+  - A card that cannot be read is named in a warning. If that card is selected, the task changes the other
+    cards and then fails.
 seealso:
   - module: farfleet.node.node_info
   - module: farfleet.node.reconcile
@@ -49,8 +51,8 @@ EXAMPLES = r"""
 RETURN = r"""
 gpus:
   description:
-    - Every GPU of the node, as M(farfleet.node.node_info) describes it, less C(local_cpus) and C(device_files).
-    - In check mode they are as they would be, and an instance or device that is yet to be made has no C(id) or C(uuid).
+    - Every GPU of the node, as M(farfleet.node.node_info) describes it, without C(local_cpus) and C(device_files).
+    - In check mode this is the predicted result, and a new instance or device has no C(id) or C(uuid) yet.
   returned: success, unless O(state=absent) finds no GPU to release
   type: list
   elements: dict
@@ -73,7 +75,7 @@ competing_managers:
   elements: str
   sample: [nvidia-mig-manager.service]
 persistent:
-  description: Whether layouts are restored at boot, which takes systemd.
+  description: Whether layouts are restored at boot, which needs systemd.
   returned: success
   type: bool
 rebooted:

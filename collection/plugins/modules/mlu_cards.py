@@ -7,7 +7,8 @@ description:
   - Turns sMLU on for the modes V(dynamic-smlu) and V(smlu), and off for the others, with C(cnmon). It reads each card
     back, and turns sMLU on again at boot.
   - Checks the driver, cntoolkit and card model first. A card with a process on it is never changed.
-  - Takes all of C(farfleet_mlu), and acts on O(state), O(mode), O(pool), O(device_type) and O(memory_unit_mib).
+  - Accepts every key of C(farfleet_mlu), but uses only O(state), O(mode), O(pool), O(device_type) and
+    O(memory_unit_mib).
   - It has run only against a stand-in for C(cnmon), never on a card.
 requirements:
   - Cambricon's driver; for sMLU, 5.10.27 or later
@@ -40,7 +41,7 @@ model:
   returned: with RV(cards)
   sample: MLU370-X8
 family:
-  description: The cards' family as resource names have it, or null if they differ.
+  description: The cards' family as it appears in resource names, or null if they differ.
   type: str
   returned: with RV(cards)
   sample: mlu370

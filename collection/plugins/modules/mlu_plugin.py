@@ -36,8 +36,8 @@ EXAMPLES = r"""
 RETURN = r"""
 ready:
   description:
-    - Whether each node has a ready plugin pod and offers the mode's resources and, where HAMi is declared, a HAMi
-      scheduler pod is ready. Always false with O(render_to).
+    - True if each node has a ready plugin pod and offers the mode's resources. If HAMi is declared, a HAMi scheduler
+      pod must be ready too. Always false with O(render_to).
   type: bool
   returned: success
 unverified:

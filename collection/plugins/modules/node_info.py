@@ -38,12 +38,12 @@ gpus:
   type: list
   elements: dict
   contains:
-    index: {description: As C(nvidia-smi) counts., type: int}
+    index: {description: The GPU's index in C(nvidia-smi)., type: int}
     uuid: {description: The GPU's UUID., type: str}
     name: {description: The driver's name for the card., type: str, sample: NVIDIA H100 80GB HBM3}
-    model: {description: "The model key, or for a card that has none its name.", type: str, sample: H100-80GB}
+    model: {description: "farfleet's key for the model, or the name of an unknown card.", type: str, sample: H100-80GB}
     memory_mib: {description: The whole card's memory., type: int}
-    pci_address: {description: As sysfs writes it., type: str, sample: "0000:1b:00.0"}
+    pci_address: {description: The PCI address as in sysfs., type: str, sample: "0000:1b:00.0"}
     pci_device_id: {description: The device and vendor., type: str, sample: "0x233010DE"}
     pci_subsystem_id: {description: The subsystem's device and vendor., type: str, sample: "0x16C110DE"}
     minor: {description: The N of C(/dev/nvidiaN)., type: int}
@@ -91,12 +91,12 @@ lost_gpus:
   type: list
   elements: dict
 unlisted_gpus:
-  description: The same, without an index, for each card on the PCI bus that the driver should list and does not.
+  description: Each card that is on the PCI bus but missing from the driver's list, as in RV(lost_gpus) with no index.
   returned: success
   type: list
   elements: dict
 gpus_on_bus:
-  description: How many NVIDIA cards the kernel lists, whether or not a driver has them.
+  description: How many NVIDIA cards are on the PCI bus, whether or not a driver is bound to them.
   returned: success
   type: int
 boot_layouts:
@@ -109,12 +109,12 @@ driver_version:
   returned: success
   type: str
 gpu_error:
-  description: Why there is no driver to ask, or which cards do not answer; otherwise null.
+  description: Why the driver cannot be used, or which cards do not answer. Null if all is well.
   returned: success
   type: str
 slurm_types:
   description:
-    - What the node's device types in Slurm are named after, V(board) or V(model). An H20 is C(h20) or C(h100_96gb).
+    - Whether the node's GRES types are named after the V(board), as C(h20), or after the V(model), as C(h100_96gb).
     - It is V(model) only on a node whose Slurm file was first written that way.
   returned: success
   type: str

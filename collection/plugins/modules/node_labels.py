@@ -5,9 +5,9 @@ module: node_labels
 short_description: Keep labels and taints on a Kubernetes Node
 description:
   - Publishes declared labels and taints, and labels under C(farfleet.node/) that are read from the node.
-  - The options are the whole set. What farfleet set earlier and is no longer declared is removed, and a value that
-    it replaced is put back. Nobody else's labels or taints are removed, and no Node is ever created.
-  - The API is called from the controller. Without it, the labels go to a file for Node Feature Discovery.
+  - Give all of the node's labels and taints in one task. The module removes any that it set earlier and that you no
+    longer list, and puts back a value that it replaced. It never removes anyone else's, and never creates a Node.
+  - It calls the Kubernetes API from the controller, or writes a file for Node Feature Discovery. See O(via).
 extends_documentation_fragment: [farfleet.node.options.labels, farfleet.node.converge, farfleet.node.common]
 """
 

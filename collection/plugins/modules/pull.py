@@ -5,7 +5,7 @@ module: pull
 short_description: Have a node converge itself from Git
 description:
   - Installs a systemd timer, with jitter, that runs C(ansible-pull) for this host.
-  - A pull applies the concerns that need no drain, and reports the rest. It never changes these settings.
+  - A pull makes the changes that need no drain, and reports the others. It never changes the pull settings themselves.
   - Changing O(interval) or O(jitter) reloads systemd. Where that would cut containers off from their GPUs, it needs
     V(daemon_reload) in O(allow).
 requirements:

@@ -4,11 +4,11 @@ DOCUMENTATION = r"""
 module: reconcile
 short_description: Plan MIG layouts for a task manifest and converge to them
 description:
-  - Plans once for the whole O(pool), places each task once, and converges this host's GPUs to its share.
-  - While the tasks, the settings and the GPUs stay the same, the stored plan stands.
-  - The first host to reach the task observes the pool's other hosts in the play, whatever C(serial) and C(forks) are.
-  - A host of the pool that cannot be observed keeps its share. If a new plan is needed and that share is not in
-    the O(plan) file, the task fails before any change.
+  - Plans once for the whole O(pool), places each task once, and applies the layouts planned for this host's GPUs.
+  - It keeps the stored plan for as long as the tasks, the settings and the GPUs stay the same.
+  - It reads all of the pool's hosts in the play when the first reaches the task, regardless of C(serial) and C(forks).
+  - A host that cannot be read keeps its tasks. If a new plan is needed, and the O(plan) file does not say which tasks
+    that host has, the module fails before any change.
 options:
   share:
     description: This host's share of a plan that C(farfleet.node.site) has made already. Not for other playbooks.
@@ -64,15 +64,15 @@ tasks:
       description: The MIG UUID, or a whole card's, for C(CUDA_VISIBLE_DEVICES). Null in check mode until it exists.
       type: str
     start: {description: "When it starts in the plan, in seconds. Tasks on one instance run in turn.", type: float}
-    end: {description: When it ends in the plan. Both are null for one that began under an earlier plan., type: float}
+    end: {description: When it ends in the plan. Null like C(start) if it began under an older plan., type: float}
     status:
-      description: With O(mode=run), like the rest. C(queued), C(running), C(done), C(failed) or C(cancelled).
+      description: C(queued), C(running), C(done), C(failed) or C(cancelled). This and the later keys need O(mode=run).
       type: str
     actual_start: {description: When its last attempt started., type: float}
-    actual_end: {description: When that ended., type: float}
+    actual_end: {description: When its last attempt ended., type: float}
     attempts: {description: How often it has been started., type: int}
-    exit_code: {description: "Of its last attempt; negative for a signal.", type: int}
-    reason: {description: Why that attempt did not succeed., type: str}
+    exit_code: {description: "Its last attempt's exit status; negative for a signal.", type: int}
+    reason: {description: Why its last attempt did not succeed., type: str}
     cpus: {description: "The CPUs that it had to itself, such as C(4-7).", type: str}
     log: {description: The path of its log on the node., type: str}
 replicas:
@@ -88,19 +88,19 @@ replicas:
     placement: {description: "The instance, such as C(3g.40gb@4); null on a whole card.", type: str}
     uuid: {description: "The MIG UUID, or a whole card's. Null in check mode until it exists.", type: str}
 services:
-  description: What the pool's services took when the plan was made.
+  description: Figures about the layout of the pool's services, from when the plan was made.
   returned: when the manifest has services
   type: dict
   contains:
-    gpus: {description: "The GPUs that hold a replica, or had work on them already.", type: int}
-    lower_bound: {description: No plan that disturbs no more work uses fewer., type: int}
-    would_free: {description: How many of them O(prefer=fewest_gpus) would free., type: int}
-    destroyed: {description: The instances that made way for replicas., type: int}
-    destroyed_bound: {description: A proved least number of those., type: int}
+    gpus: {description: "How many GPUs hold a replica, or were already busy.", type: int}
+    lower_bound: {description: A proved minimum for C(gpus) that leaves the same work running., type: int}
+    would_free: {description: How many GPUs O(prefer=fewest_gpus) would free., type: int}
+    destroyed: {description: How many instances were destroyed to make room for replicas., type: int}
+    destroyed_bound: {description: A proved minimum for C(destroyed)., type: int}
     disrupted: {description: "The hosts that lose an instance or, under a scheduler, switch a mode.", type: list}
-    drained: {description: Those of them whose work must end first., type: list}
+    drained: {description: The disrupted hosts whose work must end first., type: list}
 batch:
-  description: This host's batch as M(farfleet.node.batch) describes it, less its tasks.
+  description: This host's batch as M(farfleet.node.batch) describes it, without its tasks.
   returned: when O(mode=run)
   type: dict
 makespan:
@@ -108,20 +108,20 @@ makespan:
   returned: when O(state=present)
   type: float
 makespans:
-  description: What each way of planning reaches; null where it has no plan.
+  description: The makespan of each kind of plan, in seconds. Null if there is no such plan.
   returned: when O(state=present)
   type: dict
   contains:
-    timed: {description: Repartitioning as tasks finish., type: float}
-    far: {description: "The same, by the FAR algorithm alone.", type: float}
-    static: {description: The best fixed layouts found., type: float}
-    unpartitioned: {description: Whole GPUs., type: float}
+    timed: {description: With repartitioning as tasks finish., type: float}
+    far: {description: With the published FAR algorithm alone., type: float}
+    static: {description: With one layout for each GPU., type: float}
+    unpartitioned: {description: On whole GPUs., type: float}
 lower_bound:
-  description: No plan of this mode ends sooner.
+  description: A proved minimum for the makespan of any plan in this O(mode).
   returned: when O(state=present)
   type: float
 guessed:
-  description: True, as some tasks' times were guessed. The makespans are then guesses too.
+  description: True if some tasks' times were guessed. The makespans are then guesses too.
   returned: when the plan rests on guesses
   type: bool
 plan_hash:

@@ -9,7 +9,8 @@ description:
   - It warns when a change would stop the scheduler's agent from recovering its tasks. It restarts nothing.
   - Replacing a file that farfleet did not write needs V(takeover) in O(allow).
 notes:
-  - A Slurm file lists one node's devices. One that nodes share, or that a configless slurmd would not read, is refused.
+  - A Slurm file lists one node's devices. So the module refuses a file that several nodes share, and a file that a
+    configless slurmd would not read.
   - Mesos needs a patched agent for MIG devices.
 extends_documentation_fragment: [farfleet.node.options.scheduler_config, farfleet.node.converge, farfleet.node.common]
 """
@@ -36,14 +37,14 @@ path:
   returned: when O(state=present)
   type: str
 devices:
-  description: What the scheduler is offered.
+  description: The devices that the file lists.
   returned: when O(state=present)
   type: list
   elements: dict
   contains:
     uuid: {description: The UUID of the MIG device or whole GPU., type: str}
     gpu: {description: The index of its GPU., type: int}
-    type: {description: Its kind., type: str, sample: h100_3g.40gb}
+    type: {description: Its GRES type., type: str, sample: h100_3g.40gb}
     files: {description: The files in /dev that a task on it must be able to open., type: list, elements: str}
 gres:
   description: What the node's line in slurm.conf needs. Empty where there is no device.
@@ -56,7 +57,7 @@ flags:
   type: list
   elements: str
 reserved_cores:
-  description: The CPUs of farfleet's partitions, and those that C(farfleet_cpusets) lists, which Nomad must leave.
+  description: The CPUs that Nomad must not use, because they are in a partition or listed in C(farfleet_cpusets).
   returned: when O(format=nomad)
   type: str
 ignored_gpu_ids:
