@@ -163,18 +163,15 @@ def test_a_long_run_reports_progress_on_standard_error(workload, monkeypatch):
     assert "Planning: timed plan, 100%" in result.stderr and json.loads(result.stdout)["version"] == 1
 
 
-@pytest.mark.parametrize(("name", "gpus"), [("one-gpu.yml", "H100-80GB:1"), ("mixed-pool.yml", "H100-80GB:1,A30:2")])
+@pytest.mark.parametrize(
+    ("name", "gpus"),
+    [("one-gpu.yml", "H100-80GB:1"), ("mixed-pool.yml", "H100-80GB:1,A30:2"), ("services.yml", "H100-80GB:16")],
+)
 def test_the_examples_give_the_same_plan_in_another_process(name, gpus):
     arguments = [str(EXAMPLES / name), "--gpus", gpus, "--json", "--effort", "0.05"]
     environment = {**os.environ, "PYTHONHASHSEED": "7", "PYTHONPATH": str(ROOT / "src")}
     other = subprocess.check_output([sys.executable, "-m", "farfleet", "plan", *arguments], env=environment, text=True)
     assert other == run(*arguments).stdout
-
-
-def test_the_manuals_picture_of_services_is_what_the_command_prints():
-    result = run(EXAMPLES / "services.yml", "--gpus", "H100-80GB:16")
-    shown = "\n".join(line.rstrip() for line in result.stdout.splitlines())
-    assert f"```text\n{shown}\n```" in (ROOT / "docs/services.md").read_text()
 
 
 def test_a_plan_of_services_and_tasks_names_each_replicas_service(tmp_path, workload):

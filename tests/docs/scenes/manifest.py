@@ -1,0 +1,2 @@
+def prepare(stage):
+    """The page saves its own manifest, and needs no node."""
