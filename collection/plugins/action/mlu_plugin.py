@@ -13,7 +13,7 @@ from ..plugin_utils.actions.base import ConcernAction, Result
 from ..plugin_utils.actions.cluster import adopt_kubeconfig
 from ..plugin_utils.ansible_adapter.action import warn
 from ..plugin_utils.concerns.mlu import compatibility, groups
-from ..plugin_utils.concerns.mlu.declaration import warnings
+from ..plugin_utils.concerns.mlu.declaration import cards_matching, warnings
 from ..plugin_utils.concerns.mlu.groups import PluginHost
 from ..plugin_utils.concerns.mlu.options import PluginGroup
 from ..plugin_utils.concerns.mlu.plugin import Plugin
@@ -39,7 +39,8 @@ class ActionModule(ConcernAction):
             except FarfleetError as error:
                 if isinstance(resource, Plugin) and len(own.nodes) == 1:
                     with suppress(FarfleetError):
-                        error.details["running_mode"] = resource.running_mode(own.nodes[0])
+                        mode = resource.running_mode(own.nodes[0])
+                        error.details |= {"running_mode": mode, "matching_cards": cards_matching(mode, options)}
                 raise
         for warning in (*warnings(options), *result.pop("warnings")):
             warn(warning)

@@ -78,6 +78,10 @@ running_mode:
   description: The mode that the host's node is left in, or null if it runs no plugin.
   type: str
   returned: on failure, if the API can be reached
+matching_cards:
+  description: The options with which M(farfleet.node.mlu_cards) sets the cards for RV(running_mode).
+  type: dict
+  returned: with RV(running_mode)
 steps:
   description: The changes that were made or, in check mode, would be.
   type: list

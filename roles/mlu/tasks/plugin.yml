@@ -9,8 +9,5 @@
   always:
     - name: Match the cards to the plugin that was put back
       farfleet.node.mlu_cards:
-        state: "{{ 'present' if farfleet_mlu_result.running_mode else 'absent' }}"
-        mode: "{{ farfleet_mlu_result.running_mode | default(omit, true) }}"
-        declaration: {allow: "{{ farfleet_mlu.allow | default([]) }}"}
-        allow: "{{ farfleet_allow | default([]) }}"
-      when: farfleet_mlu_result.running_mode is defined and not ansible_check_mode
+        declaration: "{{ farfleet_mlu_result.matching_cards }}"
+      when: farfleet_mlu_result.matching_cards is defined and not ansible_check_mode

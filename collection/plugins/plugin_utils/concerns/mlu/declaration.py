@@ -38,6 +38,12 @@ def warnings(options: Mapping[str, Any]) -> Iterator[str]:
             yield f"`{key}` has no effect in mode {declared.mode}; it is for {' and '.join(modes)}."
 
 
+def cards_matching(running_mode: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options with which `mlu_cards` sets the cards for the plugin that runs, or puts them back."""
+    wanted = {"state": "present", "mode": running_mode} if running_mode else {"state": "absent"}
+    return {**wanted, "allow": options.get("allow", [])}
+
+
 def node_options(options: Mapping[str, Any], context: Context) -> dict[str, Any]:
     own = {key: options[key] for key in ("state", "mode", "pool", "device_type") if key in options}
     return {**own, "memory_unit_mib": MluOptions.parse(options).memory_unit_mib}
