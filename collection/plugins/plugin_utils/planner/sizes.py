@@ -37,10 +37,14 @@ def key_for(keys: Collection[str], model: GpuModel) -> str | None:
     return next((key for key in keys if (named := _named(key)) and named.key == model.key), other)
 
 
+def table_for(tables: Mapping[str, Mapping[str, float]], model: GpuModel) -> Mapping[str, float]:
+    """Of times or throughputs by model, return this model's, by size as written."""
+    key = key_for(tables, model)
+    return {} if key is None else tables[key]
+
+
 def times_on(task: Task, model: GpuModel) -> Mapping[str, float]:
-    """Return the task's times for this model, by size as written."""
-    key = key_for(task.seconds, model)
-    return {} if key is None else task.seconds[key]
+    return table_for(task.seconds, model)
 
 
 def is_fixed_on(task: Task, model: GpuModel) -> bool:

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from ...module_utils.concerns.reconcile.plans.plan import GpuPlan, Makespans, Plan, PlannedInstance, ServiceFigures
 from ...module_utils.core.errors import InvalidInput
-from ...module_utils.hardware.gpu.model import WHOLE, Placement
-from ...module_utils.hardware.gpu.names import parse_placement
+from ...module_utils.hardware.gpu.model import WHOLE
+from ...module_utils.hardware.gpu.names import placement_of
 from ..inputs.manifest import Manifest
 from .gpu_list import OFFLINE
 from .inputs import PlanOptions, PoolGpu, StandingInstance, require_within_limits
@@ -71,7 +71,7 @@ class ServiceLayout:
             return gpu
         if closed[0].profile == WHOLE:
             return replace(gpu, strategy="none", standing=(), busy_until=math.inf)
-        places = [_placement(gpu, each) for each in closed]
+        places = [placement_of(gpu.model, str(each)) for each in closed]
         taken = {at for place in places for at in place.slices}
         gone = {str(each) for each in planned.instances if each.destroy_at is not None}
         beside = (s for s in gpu.standing if taken.isdisjoint(s.placement.slices) and str(s.placement) not in gone)
@@ -108,7 +108,3 @@ def _require_nodes(manifest: Manifest, gpus: Sequence[PoolGpu]) -> None:
             where=service.where(),
             remedy="Give nodes times GPUs, as in --gpus H100-80GB:4x8.",
         )
-
-
-def _placement(gpu: PoolGpu, instance: PlannedInstance) -> Placement:
-    return parse_placement(gpu.model, str(instance))[0]

@@ -12,9 +12,8 @@ from .rollout import Rollout
 from .turns import Turn, TurnState
 
 GO_ON = (
-    "Nothing was changed. Follow the advice above and run again. To go on without a node,"
-    " leave it out with --limit, mark it"
-    " with `farfleet_under_repair`, or set `farfleet_on_fault: skip`, which skips nodes that are sick or busy."
+    "Nothing was changed. Follow the advice above and run again. To go on without a node, leave it out with --limit,"
+    " mark it with `farfleet_under_repair`, or set `farfleet_on_fault: skip`, which skips nodes that are sick or busy."
 )
 CORRECT_IT = "Nothing was changed. Correct the declaration and run again."
 PARTLY_CHANGED = Line("note", "Its change had begun, and the totals leave that out. `farfleet audit` shows its state.")

@@ -131,9 +131,8 @@ class Partitions(Resource[Observed, SliceStep]):
         return [
             *self.placement.warnings,
             *(
-                f"{each.slice} is no longer a partition. The slice stays,"
-                f" on CPUs {render(each.cpus)}, until a run finds"
-                f" it empty; it holds {processes.listed(observed.work.members[each.slice])}."
+                f"{each.slice} is no longer a partition. The slice stays, on CPUs {render(each.cpus)},"
+                f" until a run finds it empty; it holds {processes.listed(observed.work.members[each.slice])}."
                 for each in observed.lingering
             ),
         ]

@@ -109,8 +109,7 @@ class BootLayouts(Resource[Observed, RecordStep]):
         answering, lost = {gpu.uuid for gpu in observed.snapshot.gpus}, ", ".join(map(str, observed.snapshot.lost))
         return [
             f"{uuid} did not get its original layout back, and still belongs to {self.owner},"
-            f" because {lost} cannot be read."
-            " Run again once it answers."
+            f" because {lost} cannot be read. Run again once it answers."
             for uuid in sorted(self.released)
             if lost and uuid not in answering
         ]

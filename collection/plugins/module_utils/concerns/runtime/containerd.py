@@ -60,8 +60,8 @@ class Containerd(Engine):
             )
         if self._kubelet_driver and declared.cgroup_driver not in (None, self._kubelet_driver.value):
             raise NodeFault(
-                f"kubelet uses the {self._kubelet_driver.value} cgroup driver, and pods crash under a runtime that"
-                " uses another",
+                f"kubelet uses the {self._kubelet_driver.value} cgroup driver,"
+                " and pods crash under a runtime that uses another",
                 where=self._kubelet_driver.place,
                 remedy="Leave `cgroup_driver` out, or change kubelet first.",
             )

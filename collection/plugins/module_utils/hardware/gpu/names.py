@@ -94,6 +94,10 @@ def parse_placement(model: GpuModel, text: str) -> tuple[Placement, int]:
     return Placement(kind.profile, int(start)), kind.compute_slices
 
 
+def placement_of(model: GpuModel, text: str) -> Placement:
+    return parse_placement(model, text)[0]
+
+
 def _suggest(model: GpuModel, parsed: re.Match[str]) -> str:
     part, slices, _, suffix = parsed.groups("")
     same_size = [profile for profile in model.profiles if profile.compute_slices == int(slices)]

@@ -63,8 +63,7 @@ class KnownShares:
         if unknown:
             raise Refused(
                 f"a new plan is needed, but {', '.join(unknown)} could not be read,"
-                " so farfleet does not know which tasks "
-                f"{'it holds' if len(unknown) == 1 else 'they hold'}",
+                f" so farfleet does not know which tasks {'it holds' if len(unknown) == 1 else 'they hold'}",
                 where=f"workload {workload.name}",
                 remedy="Run on the whole pool, mark those hosts with `farfleet_under_repair`, or take them out of the "
                 "pool's group. If you keep the plan in a file (`plan`), later runs can plan without absent hosts. "

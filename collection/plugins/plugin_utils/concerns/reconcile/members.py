@@ -14,8 +14,9 @@ from ....module_utils.concerns.reconcile.runner.progress import FAILED, QUEUED
 from ....module_utils.concerns.reconcile.runner.specs import masked, profiling_name
 from ....module_utils.core.errors import InvalidInput
 from ....module_utils.core.json_value import JsonValue
-from ....module_utils.hardware.gpu import description, names, records
-from ....module_utils.hardware.gpu.model import WHOLE, Gpu, GpuModel, Placement
+from ....module_utils.hardware.gpu import description, records
+from ....module_utils.hardware.gpu.model import WHOLE, Gpu
+from ....module_utils.hardware.gpu.names import placement_of
 from ...inputs.manifest import Task
 from ...planner.inputs import Delays, PoolGpu, StandingInstance
 from .pools import PoolTerms
@@ -187,7 +188,3 @@ def _standing(gpu: Gpu, planned: GpuPlan | None, avoid_work: bool) -> tuple[Stan
             StandingInstance(placement, busy_until=math.inf if busy and avoid_work else 0.0, reusable=reusable)
         )
     return tuple(standing)
-
-
-def placement_of(model: GpuModel, text: str) -> Placement:
-    return names.parse_placement(model, text)[0]

@@ -8,6 +8,7 @@ from ....module_utils.concerns.reconcile.plans.plan import GpuPlan, Place, Plann
 from ....module_utils.concerns.reconcile.plans.share import Share
 from ....module_utils.core.errors import InvalidInput, Refused
 from ....module_utils.hardware.gpu.model import WHOLE, Gpu, Instance
+from ....module_utils.hardware.gpu.names import placement_of
 from ...inputs.manifest import Task
 from ...planner.inputs import NodeState, PoolGpu, StandingInstance, require_within_limits
 from ...planner.services.devices import Worth, model_in_plan, worth_of
@@ -15,7 +16,7 @@ from ...planner.services.planning import plan_services
 from ...planner.services.pool import Need, Replica
 from ...planner.services.room_for_tasks import leaving_room
 from ...planner.workloads import ServiceLayout
-from .members import Member, placement_of
+from .members import Member
 from .workload import Workload
 
 # Takes hosts that declare a scheduler, and returns those on which it has work, each with whether that may hold a GPU.

@@ -14,6 +14,7 @@ from ....module_utils.concerns.reconcile.runner.progress import DONE
 from ....module_utils.core.errors import InvalidInput
 from ....module_utils.hardware.gpu.catalogue import first_key
 from ....module_utils.hardware.gpu.model import WHOLE
+from ....module_utils.hardware.gpu.names import placement_of
 from ...inputs.manifest import Task
 from ...planner.guesses import with_guesses
 from ...planner.inputs import PlanOptions, PoolGpu, StandingInstance
@@ -22,7 +23,7 @@ from ...planner.workloads import NO_SERVICES, ServiceLayout
 from . import holders, rehoming, services
 from .decision import Decision, KnownShares, needs_plan_file, shares_to_send
 from .measured import with_times
-from .members import Member, placement_of, require_gpus
+from .members import Member, require_gpus
 from .services import ScheduledWork
 from .sidelined import NOBODY, Sidelined, stand_in
 from .workload import Workload, digest, spec_of, task_basis

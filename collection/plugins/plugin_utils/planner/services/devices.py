@@ -11,7 +11,7 @@ from ...inputs.hardware import suggest_model
 from ...inputs.manifest import Service
 from ..gpu_list import AMPLE_MEMORY_MIB
 from ..inputs import PoolGpu
-from ..sizes import card_memory_gb, key_for, profile_memory_gb, resolve_sizes
+from ..sizes import card_memory_gb, profile_memory_gb, resolve_sizes, table_for
 
 
 class Device(NamedTuple):
@@ -95,10 +95,7 @@ def _worths_on(service: Service, model: GpuModel, only: str | None) -> dict[str,
 
 
 def _by_size(service: Service, model: GpuModel) -> Mapping[str, float]:
-    if service.size:
-        return {service.size: 1.0}
-    key = key_for(service.throughput, model)
-    return {} if key is None else service.throughput[key]
+    return {service.size: 1.0} if service.size else table_for(service.throughput, model)
 
 
 def _smallest_with(memory_gb: float, model: GpuModel, only: str | None) -> str | None:
