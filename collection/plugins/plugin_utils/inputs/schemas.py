@@ -22,15 +22,24 @@ if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
 MAX_FAULTS = 50
-# What each type is called, and how one is written.
-TYPES = {
-    "object": ("a mapping", "keys and values, as in {key: value}"),
-    "array": ("a list", "the items in brackets, as in [a, b]"),
-    "string": ("text", "one piece of text"),
-    "integer": ("a whole number", "digits alone, such as 2"),
-    "number": ("a finite number", "a number with no unit, such as 2.5"),
-    "boolean": ("true or false", "true or false, without quotes"),
-    "null": ("empty", "null"),
+TYPE_NAMES = {
+    "object": "a mapping",
+    "array": "a list",
+    "string": "text",
+    "integer": "a whole number",
+    "number": "a finite number",
+    "boolean": "true or false",
+    "null": "empty",
+}
+# How a value of each type is written.
+TYPE_FORMS = {
+    "object": "keys and values, as in {key: value}",
+    "array": "the items in brackets, as in [a, b]",
+    "string": "one piece of text",
+    "integer": "digits alone, such as 2",
+    "number": "a number with no unit, such as 2.5",
+    "boolean": "true or false, without quotes",
+    "null": "null",
 }
 # By the keyword that a value breaks. The gap is for that keyword's own value.
 REMEDIES = {
@@ -172,12 +181,11 @@ def _wording(error: ValidationError, schema: Mapping[str, Any]) -> tuple[str, st
         return f"{quoted} is not allowed", suggest("" if value is None else value, schema["enum"])
     if error.validator == "type":
         wanted = [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
-        names, forms = zip(*(TYPES[name] for name in wanted), strict=True)
         needs_quotes = "string" in wanted and isinstance(value, bool | int | float)
-        remedy = "Put it in quotes." if needs_quotes else f"Write {', or '.join(forms)}."
+        remedy = "Put it in quotes." if needs_quotes else f"Write {', or '.join(TYPE_FORMS[name] for name in wanted)}."
         # A value that is marked writeOnly may be a secret.
         subject = "the value" if schema.get("writeOnly") else quoted
-        return f"{subject} is not {' or '.join(names)}", remedy
+        return f"{subject} is not {' or '.join(TYPE_NAMES[name] for name in wanted)}", remedy
     if error.validator == "required":
         key = next(key for key in schema["required"] if error.message.startswith(repr(key)))
         choices = schema.get("properties", {}).get(key, {}).get("enum")
