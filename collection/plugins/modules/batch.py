@@ -56,14 +56,21 @@ batches:
   elements: dict
   contains:
     workload: {description: The workload's name., type: str}
-    state: {description: "C(running), C(finished), or C(stalled) if tasks are left but no runner is alive.", type: str}
+    state:
+      description:
+        - C(running) or C(finished). C(stalled) if tasks are left but no runner is alive.
+        - C(damaged) if the batch's files on the node cannot be read.
+      type: str
     profiling: {description: "Whether its tasks are trial runs, which may fail without harm.", type: bool}
     counts: {description: "How many tasks are C(queued), C(running), C(done), C(failed) and C(cancelled).", type: dict}
     planned_seconds: {description: When this node's last task ends in the plan., type: float}
     guessed: {description: Whether the plan rests on guessed times., type: bool}
     actual_seconds: {description: "When the last task really ended, or the time so far.", type: float}
     expected_seconds: {description: "When the last task should end. Null if unknown or already over.", type: float}
-    problems: {description: Errors from creating or destroying instances., type: list, elements: str}
+    problems:
+      description: Faults of the batch itself, such as an instance that could not be destroyed or a runner that stopped.
+      type: list
+      elements: str
     tasks:
       description: The tasks, as M(farfleet.node.reconcile) returns them with C(mode=run).
       type: list

@@ -12,7 +12,7 @@ description:
   - If you drain a node with this module, resume it with this module too. C(farfleet.node.site) leaves it drained.
 options:
   state:
-    description: V(resumed) restarts the device plugin's pods, waits until the node is healthy, and ends the drain.
+    description: V(resumed) restarts the device plugin or slurmd, waits until the node is healthy, and ends the drain.
     type: str
     choices: [drained, resumed]
     default: drained
