@@ -13,7 +13,7 @@ from ..plugin_utils.actions.converging import converge_concerns, readable_diff
 from ..plugin_utils.actions.crashes import Crashed
 from ..plugin_utils.actions.guarding import Guard
 from ..plugin_utils.actions.surveying import SurveyingAction, out_of_reach
-from ..plugin_utils.ansible_adapter.action import warn
+from ..plugin_utils.ansible_adapter.action import show_warnings, warn
 from ..plugin_utils.rollout.node_change import NodeChange
 from ..plugin_utils.rollout.report import as_one_failure
 from ..plugin_utils.rollout.survey import Survey
@@ -24,6 +24,8 @@ class ActionModule(SurveyingAction):
     def act(self) -> Result:
         stage: Callable[[], Result] = getattr(self, f"_{self.arguments()['stage']}")
         result = self._tried(stage)
+        if not result.get("changed"):
+            show_warnings(result.get("warnings", ()))
         failure = failure_in(result)
         return {"changed": bool(result.get("changed")), **_failed(failure)} if failure else result
 

@@ -8,7 +8,7 @@ from ..plugin_utils.actions import run_notes
 from ..plugin_utils.actions.base import Result
 from ..plugin_utils.actions.mlu_hosts import preview_plugins
 from ..plugin_utils.actions.surveying import SurveyingAction
-from ..plugin_utils.ansible_adapter.action import is_verbose, show
+from ..plugin_utils.ansible_adapter.action import is_verbose, show, show_warnings
 from ..plugin_utils.inputs.schemas import require_none
 from ..plugin_utils.rollout.clusters import Clusters
 from ..plugin_utils.rollout.report import Report, plan_text
@@ -53,6 +53,7 @@ class ActionModule(SurveyingAction):
             # ansible-pull takes ten bytes from each stream in turn, which would garble both the plan and a warning.
             text, warnings = "\n".join([text, *(f"Warning: {each}" for each in warnings)]), []
         show(text)
+        show_warnings(warnings)
         # Where survey.yml is run by itself, no later play fails these hosts.
         if rollout.problems and not self.templated("farfleet_report_follows"):
             require_none(each.on(host).as_error() for host, own in rollout.problems.items() for each in own)

@@ -1,8 +1,9 @@
 """What farfleet needs of Ansible's task, connection and templating, under names of its own."""
 
+import contextvars
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,16 @@ def as_json(value: Any) -> str:
 
 def warn(message: str) -> None:
     Display().warning(message)
+    show_warnings([message])
+
+
+def show_warnings(messages: Iterable[str]) -> None:
+    """Print them now, because `display_ok_hosts = false` hides the warnings in a result that changed nothing.
+
+    Ansible prints each text only once. Since 2.19 it holds a task's warnings back, except in an empty context.
+    """
+    for message in messages:
+        contextvars.Context().run(Display().warning, message)
 
 
 def show(text: str) -> None:
