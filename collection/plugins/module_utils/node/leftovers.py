@@ -59,13 +59,14 @@ def _gpus(host: Host, asked: SurveyRequest, previews: Mapping[str, Preview]) -> 
 
     stored = records.load(host)
     # Those that this run releases, or gives to another owner, are accounted for.
-    described = (
-        gpu for name in ("mig", "reconcile") if name in previews for gpu in previews[name].values.get("gpus", ())
-    )
+    owning = [previews[name] for name in ("mig", "reconcile") if name in previews]
+    described = (gpu for preview in owning for gpu in preview.values.get("gpus", ()))
     moving = {gpu["uuid"] for gpu in described if gpu["uuid"] in stored and gpu["owner"] != stored[gpu["uuid"]].owner}
     of_mig = {uuid for uuid, record in stored.items() if record.owner == records.MIG_OWNER}
     declared = {
         *moving,
+        # The step that forgets a card which has left the node names it by its UUID.
+        *(step.target for preview in owning for step in preview.steps if step.action == "release"),
         *_left_to_mig(of_mig, asked, previews),
         *_planned(host, stored.keys() - of_mig, asked, previews),
     }

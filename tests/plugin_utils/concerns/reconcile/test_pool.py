@@ -96,12 +96,13 @@ def test_a_replaced_card_converges_and_one_dropped_from_devices_is_named(tmp_pat
     pool = Pool(tmp_path, a=["A30", "A30"])
     node, pool.devices = pool.nodes["a"], [0, 1]
 
-    def leftovers():
+    def leftovers(**options):
         with node.activate():
-            return agent.survey(SurveyRequest([Request("reconcile", {"devices": pool.devices})])).leftovers
+            return agent.survey(SurveyRequest([Request("reconcile", {"devices": pool.devices, **options})])).leftovers
 
     pool.converge(serial_tasks(8))
     node.plug_in("A30", node.pci_address(0))
+    assert leftovers(share=pool.plan(serial_tasks(8)).shares["a"].to_json()) == ()
     pool.converge(serial_tasks(8))
     assert node.layout(0) and leftovers() == ()
 
