@@ -32,6 +32,11 @@ def test_a_new_repository_is_valid_with_and_without_hosts(tmp_path):
     assert connection.read_copy(tmp_path, AnsibleConfig()).has("gpu-01.example.com", "farfleet_on_fault", "skip")
 
 
+def test_no_host_of_a_new_repository_is_given_to_the_made_up_workload(tmp_path):
+    init(tmp_path)
+    assert [path for path in tmp_path.glob("inventory/**/*.yml") if "farfleet_reconcile" in path.read_text()] == []
+
+
 def test_the_editor_hints_lead_to_files_in_the_repository(tmp_path):
     init(tmp_path)
     hinted = [

@@ -1,8 +1,10 @@
 # yaml-language-server: $schema=../.schemas/workload.json
 ---
+# This made-up workload shows the format. No node uses it, and none should: write your own.
+# To see a plan for it, with no GPU: farfleet plan workloads/example.yml --gpus H100-80GB:1
 version: 1
 name: example
-# Each task's seconds on an instance of each size. These are made up; `farfleet profile` measures your own.
+# How long each task takes on an instance of each size. `farfleet profile` measures that for your own tasks.
 tasks:
   - name: finetune
     seconds: {2g: 420, 3g: 300, 4g: 230, 7g: 150}

@@ -1,8 +1,6 @@
 ---
-# Add your nodes to these groups, or to groups of your own. Their variables are in group_vars/.
-inference_nodes:
+# Add your nodes here. Give each kind of node a group of its own, with its variables in group_vars/.
+gpu_nodes:
   hosts:
     # gpu-01.example.com:
-batch_nodes:
-  hosts:
     # gpu-02.example.com:

@@ -1,4 +1,4 @@
 # yaml-language-server: $schema=../../../.schemas/variables.json
 ---
-# A node that is sick or busy is left as it is and named, and the others converge. With `stop`, none would change.
+# A run skips a node that is sick, or whose jobs are in the way, and changes the others. With `stop`, it changes none.
 farfleet_on_fault: skip
