@@ -1,0 +1,6 @@
+from farfleet.simulator import GpuSpec
+
+
+def prepare(stage):
+    node = stage.add("gpu-01", [GpuSpec("H100-80GB", ["3g.40gb@0", "3g.40gb@4"])])
+    node.occupy(0, "3g.40gb@0", name="train.py")
