@@ -25,8 +25,9 @@ unexport PYTHONUNBUFFERED
 .PHONY: demo test test-installs test-manual test-node test-ansible test-ansible-release test-galaxy test-system
 .PHONY: lint reference collection sanity-ignores constraints
 
+# Takes the command's flags, as in `make demo ARGS=--verbose`.
 demo: .venv/product
-	farfleet demo
+	@.venv/bin/farfleet demo $(ARGS)
 
 test: .venv/dev
 	pytest $(ON_ALL_CORES) $(addprefix --ignore=,$(INSTALL_TESTS) $(MANUAL_TESTS))
@@ -91,12 +92,14 @@ sanity-ignores: .venv/dev
 constraints: .venv/dev
 	uv pip compile --quiet --universal --upgrade --extra dev --no-annotate --no-header pyproject.toml -o constraints.txt
 
+# uv installs several times faster than pip, and the tests need it anyway.
 .venv/product: pyproject.toml constraints.txt
-	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable .
-	touch $@
+	@echo Installing farfleet into .venv ...
+	@test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	@.venv/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+	@.venv/bin/uv pip install --quiet --python .venv --constraint constraints.txt --editable .
+	@touch $@
 
-# The tests need uv anyway, and it installs the rest several times faster than pip.
 .venv/dev: pyproject.toml constraints.txt
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --constraint constraints.txt uv

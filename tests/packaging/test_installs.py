@@ -60,7 +60,7 @@ def assert_collection_works(fleet):
 def assert_command_works(fleet):
     done = fleet.command("farfleet", "demo")
     assert done.returncode == 0, done.stdout + done.stderr
-    for expected in ("simulated", "illustrative", "Makespan", "changed: [gpu-03]", "3g.40gb ", "the second none"):
+    for expected in ("simulated", "kept its UUID", "A second run changes nothing"):
         assert expected in done.stdout
     for arguments in (["init", "new"], ["validate", "new"]):
         done = fleet.command("farfleet", *arguments)

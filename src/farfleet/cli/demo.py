@@ -1,5 +1,6 @@
 """`farfleet demo`."""
 
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -7,7 +8,9 @@ import click
 
 from ansible_collections.farfleet.node.plugins.module_utils.core.errors import InvalidInput
 
-from ..demo.tour import tour
+from ..demo.simulated_fleet import SimulatedFleet
+from ..demo.tour import Tour
+from ..drawing import story
 
 
 @click.command("demo")
@@ -15,15 +18,29 @@ from ..demo.tour import tour
     "--keep",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
-    help="Leave the simulated fleet in this new folder, to try changes on.",
+    help="Keep the simulated fleet in this new folder. Its README.md says what to try next.",
 )
-def command(keep: Path | None) -> None:
-    """Run the real site.yml on a simulated fleet. Needs no GPU, root or compiler."""
+@click.option("-v", "--verbose", is_flag=True, help="Show Ansible's own output too.")
+def command(keep: Path | None, verbose: bool) -> None:
+    """See farfleet at work on a simulated fleet.
+
+    The real site.yml lays out four simulated nodes, changes a layout around a running job, skips a sick node, and
+    then finds nothing to change. It needs no GPU and no root, and touches no real card.
+    """
     if keep is None:
         with tempfile.TemporaryDirectory(prefix="farfleet-demo-") as folder:
-            tour(Path(folder))
+            Tour(SimulatedFleet.create(Path(folder)), verbose).tell()
+        story.verbatim("")
+        story.say(
+            "To keep the fleet and try your own changes, add `--keep DIR`. For Ansible's own output, add `--verbose`."
+            ' With make: `make demo ARGS="--keep DIR"`.'
+        )
         return
     if keep.exists() and any(keep.iterdir()):
         raise InvalidInput("this folder is not empty", where=str(keep), remedy="Name a new one.")
-    tour(keep.absolute())
-    click.echo(f"\nThe fleet is in {keep}. Edit its inventory and run `ansible-playbook site.yml --diff` there.")
+    fleet = SimulatedFleet.create(keep.absolute())
+    Tour(fleet, verbose).tell()
+    if shutil.which("git"):
+        fleet.commit()
+    story.verbatim("")
+    story.say(f"The simulated fleet is kept. {keep / 'README.md'} says what to try next.")

@@ -1,1 +1,1 @@
-"""The example fleet, on simulated hardware."""
+"""`farfleet demo`, and the simulated nodes of examples/fleet."""

@@ -1,0 +1,9 @@
+---
+pool:
+  hosts:
+    gpu-01:
+    gpu-02:
+research:
+  hosts:
+    gpu-03:
+    gpu-04:
