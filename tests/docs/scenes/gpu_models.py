@@ -1,0 +1,2 @@
+def prepare(stage):
+    """The page's example needs no node."""
