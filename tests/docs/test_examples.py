@@ -75,8 +75,9 @@ def check(data):
         manifest = parse_manifest(Document(data, "example"))
         return len(manifest.tasks) + len(manifest.services)
     if "mig-configs" in data:
-        schemas.require_valid("mig_parted", Document(data, "example"))
-        return 1
+        for entries in data["mig-configs"].values():
+            schemas.require_valid("mig_parted", Document(entries, "example"))
+        return len(data["mig-configs"])
     return sum(check_entry(str(key), value) + check(value) for key, value in data.items())
 
 
