@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from .caller import advice
 from .json_value import JsonValue
 
 _FREE_SPACE = "Free some space on that disk, and run again."
@@ -180,7 +181,8 @@ def explained(error: FarfleetError | OSError | ModuleNotFoundError) -> FarfleetE
         return _from_missing_library(error)
     cause, where = error.strerror or str(error), str(error.filename or "")
     if isinstance(error, PermissionError):
-        remedy = "Check who may use the file, or run as root: with sudo, or with `become: true` in a play."
+        how = advice(playbook="run as root, with `become: true`", command="run the command with `sudo`")
+        remedy = f"Check who may use the file, or {how}."
         return NoPermission(cause, where=where, remedy=remedy)
     return FarfleetError(cause, where=where, remedy=_REMEDY_BY_ERRNO.get(error.errno or 0, _SYSTEM_REMEDY))
 

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .caller import advice
 from .declared_hardware import DeclaredHardware
 from .errors import FarfleetError, Locked, Unsupported
 from .waiting import wait_for
@@ -208,7 +209,10 @@ class Host:
                 raise Locked(
                     f"another farfleet run (pid {path.read_text() or 'unknown'}) is changing this node",
                     where=node_path,
-                    remedy="Let it finish, or raise `lock_timeout`.",
+                    remedy=advice(
+                        playbook="Let it finish, or raise `lock_timeout`.",
+                        command="Let it finish, and give the command again.",
+                    ),
                 )
             # The pid only improves the message above, so a full disk need not stop the run.
             with suppress(OSError):

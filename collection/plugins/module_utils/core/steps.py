@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, Optional
 
+from .caller import advice
 from .errors import Failure, Refused
 from .json_value import JsonValue
 
@@ -31,6 +32,10 @@ class OptIn(str, Enum):
     GPU_RESET = "gpu_reset"
     REBOOT = "reboot"
     TAKEOVER = "takeover"
+
+
+# What a command's --allow takes.
+COMMAND_OPT_INS = (OptIn.TAKEOVER.value, OptIn.GPU_RESET.value)
 
 
 @dataclass(frozen=True)
@@ -95,10 +100,20 @@ class Policy(JsonValue):
         remedies = []
         if any(step.occupants for step in steps) and not drained:
             how = "have site.yml" if self.scheduler else "declare `farfleet_scheduler` so that site.yml can"
-            remedies.append(f"Let that work finish, or {how} drain the node.")
+            playbook = f"Let that work finish, or {how} drain the node."
+            remedies.append(advice(playbook=playbook, command="Let that work finish, or name another GPU."))
         if missing:
-            remedies.append(f"To opt in, add {', '.join(missing)} to `allow` (`farfleet_allow` for the roles).")
-        return Refused("; ".join(_obstacles(held)), remedy=" ".join(remedies)).failure
+            playbook = f"To opt in, add {', '.join(missing)} to `allow` (`farfleet_allow` for the roles)."
+            remedies.append(advice(playbook=playbook, command=_opt_in_by_hand(missing)))
+        return Refused("; ".join(_obstacles(held)), remedy=" ".join(filter(None, remedies))).failure
+
+
+def _opt_in_by_hand(missing: Sequence[str]) -> str:
+    """A command cannot drain or reboot the node, so it has no such opt-in."""
+    if OptIn.REBOOT.value in missing:
+        return "This command never reboots the node. Switch MIG on first, with site.yml or nvidia-smi and a reboot."
+    flags = " ".join(f"--allow {name}" for name in missing if name in COMMAND_OPT_INS)
+    return flags and f"To opt in, add `{flags}` to the command."
 
 
 def before_any_change(refusal: Failure) -> Failure:

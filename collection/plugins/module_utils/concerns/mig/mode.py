@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ...core.caller import advice
 from ...core.errors import FarfleetError
 from ...core.steps import Disruption, OptIn, Policy
 from ...hardware.gpu import driver, holders
@@ -134,10 +135,11 @@ class Switch:
         host = self._writer.host
         if not gpu.resets_for_mode:
             display = f"; the kernel module {holders.DISPLAY_MODULE} is loaded" * holders.display_module_loaded(host)
+            pause = advice(playbook=", or list it in `pause_services`", command=", and give the command again")
             return ModePending(
                 f"the driver refuses to switch MIG {on_off(enabled)}: {holders.describe(host, gpu)}{display}",
                 where=str(gpu),
-                remedy="Stop what holds the GPU, or list it in `pause_services`. A reset or a reboot would not help,"
+                remedy=f"Stop what holds the GPU{pause}. A reset or a reboot would not help,"
                 " because this card then forgets its MIG mode.",
             )
         notes = [
@@ -152,10 +154,14 @@ class Switch:
             if missing
             else f"drain the node, run `nvidia-smi -i {gpu.index} -mig {int(enabled)}` and reboot"
         )
+        reset = " With `--allow gpu_reset`, `farfleet run` may reset the GPU." * (OptIn.GPU_RESET.value in missing)
         return ModePending(
             f"the switch of MIG to {on_off(enabled)} stays pending: {'; '.join(notes)}",
             where=str(gpu),
-            remedy=f"Stop what holds the GPU or list it in `pause_services`, or {escalate}.",
+            remedy=advice(
+                playbook=f"Stop what holds the GPU or list it in `pause_services`, or {escalate}.",
+                command=f"Stop what holds the GPU, or reboot the node, and give the command again.{reset}",
+            ),
         )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import pynvml
 
+from ...core.caller import advice
 from ...core.errors import FarfleetError, NoPermission, Unsupported
 from ...core.host import Host
 from . import driver, nvml_queries, pci
@@ -42,12 +43,20 @@ ERRORS: dict[int, tuple[type[FarfleetError], str]] = {
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (NoDriver, "Reboot, so that the upgraded NVIDIA driver is loaded."),
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND: (Unsupported, "Upgrade the NVIDIA driver."),
     pynvml.NVML_ERROR_NOT_SUPPORTED: (Unsupported, "Check that the driver supports this card."),
-    pynvml.NVML_ERROR_NO_PERMISSION: (NoPermission, "MIG needs root permission: use `become: true`, or sudo."),
     pynvml.NVML_ERROR_GPU_IS_LOST: (GpuLost, "Look for Xid errors in `dmesg`; the node may need a power cycle."),
     pynvml.NVML_ERROR_RESET_REQUIRED: (GpuLost, "Reset the GPU or reboot the node."),
     pynvml.NVML_ERROR_NOT_FOUND: (FarfleetError, "In a container, make all of the node's MIG devices visible."),
-    pynvml.NVML_ERROR_IN_USE: (InUse, "Stop what uses the GPU, or list its service in `pause_services`."),
 }
+
+
+def _kind_and_remedy(code: int) -> tuple[type[FarfleetError], str] | None:
+    if code == pynvml.NVML_ERROR_NO_PERMISSION:
+        how = advice(playbook="use `become: true`", command="run the command with `sudo`")
+        return NoPermission, f"MIG needs root permission: {how}."
+    if code == pynvml.NVML_ERROR_IN_USE:
+        otherwise = advice(playbook="or list its service in `pause_services`", command="and give the command again")
+        return InUse, f"Stop what uses the GPU, {otherwise}."
+    return ERRORS.get(code)
 
 
 @contextmanager
@@ -55,9 +64,8 @@ def typed_errors(doing: str, where: object = "") -> Iterator[None]:
     try:
         yield
     except pynvml.NVMLError as error:
-        kind, remedy = ERRORS.get(
-            code_of(error), (FarfleetError, "See `dmesg` on the node for the driver's own message.")
-        )
+        unknown = FarfleetError, "See `dmesg` on the node for the driver's own message."
+        kind, remedy = _kind_and_remedy(code_of(error)) or unknown
         raise kind(f"NVML could not {doing}: {error}", where=str(where), remedy=remedy) from error
 
 
@@ -69,7 +77,7 @@ def _ask_card(index: int, query: Callable[[], Answer]) -> Answer:
         # A ValueError is a garbled name or address.
         code = code_of(error) if isinstance(error, pynvml.NVMLError) else pynvml.NVML_ERROR_UNKNOWN
         lost = ERRORS[pynvml.NVML_ERROR_GPU_IS_LOST]
-        kind, remedy = ERRORS.get(code, lost)
+        kind, remedy = _kind_and_remedy(code) or lost
         if kind in (NoDriver, InUse):
             remedy = lost[1]
         failed = kind if code in NOT_VISIBLE else GpuLost

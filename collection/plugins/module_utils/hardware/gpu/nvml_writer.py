@@ -11,6 +11,7 @@ from typing import Any
 
 import pynvml
 
+from ...core.caller import advice
 from ...core.errors import FarfleetError, Unsupported
 from ...core.host import Host
 from . import holders, support
@@ -119,7 +120,10 @@ class Writer(Reader):
         return InUse(
             f"{cause}; {holders.describe(self.host, gpu)}",
             where=str(gpu),
-            remedy="List monitoring services such as nvidia-dcgm in `pause_services`, or raise `busy_timeout`.",
+            remedy=advice(
+                playbook="List monitoring services such as nvidia-dcgm in `pause_services`, or raise `busy_timeout`.",
+                command="Stop monitoring services such as nvidia-dcgm while the command runs.",
+            ),
         )
 
     def _require_idle(self, uuid: str, placement: Placement, devices: Sequence[MigDevice]) -> None:

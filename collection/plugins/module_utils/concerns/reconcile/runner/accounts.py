@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from ....core.caller import advice
 from ....core.errors import FarfleetError, InvalidInput, InvalidInputs, NoPermission
 from ....core.host import Host
 from .specs import TaskSpec
@@ -40,7 +41,8 @@ def account(user: str) -> pwd.struct_passwd:
 def account_of(spec: TaskSpec) -> pwd.struct_passwd:
     found = account(spec.user or spec.login)
     if os.geteuid() not in (0, found.pw_uid):
-        raise NoPermission(f"only root can run a task as {found.pw_name}", remedy="Use sudo, or `become: true`.")
+        remedy = advice(playbook="Use `become: true`.", command="Use `sudo`, or remove the task's `user`.")
+        raise NoPermission(f"only root can run a task as {found.pw_name}", remedy=remedy)
     return found
 
 

@@ -145,7 +145,11 @@ def _is_in_force(batch: Batch, loan: Loan) -> bool:
 def _claim(batch: Batch, gpu: Gpu, record: GpuRecord | None, lender: str | None) -> Sequence[Step]:
     is_lenders = record is not None and record.owner == lender and not record.held
     claiming = () if is_lenders else claim(gpu, record, batch.owner)
-    return displacing(batch.host, [gpu]) or claiming
+    # An owner keeps a GPU that is only borrowed, so nothing has to release it first.
+    borrowing = [
+        replace(step, summary="borrow it", reason=f"it belongs to {record.owner}") for step in claiming if record
+    ]
+    return displacing(batch.host, [gpu]) or borrowing
 
 
 def _put_back(batch: Batch, loan: Loan) -> list[Gpu]:
