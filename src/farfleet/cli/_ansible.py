@@ -16,7 +16,7 @@ from ..validation.host_limit import require_few_hosts
 Command = Callable[..., None]
 
 HELP = """\b
-It also takes these flags of Ansible's:
+To read the inventory and reach its hosts, it also takes Ansible's flags:
   vault       -J, --vault-password-file, --vault-id
   become      -K, --become-password-file, --become-user, --become-method
   connection  -k, --connection-password-file, -u, --private-key, -c, -T, -f,
@@ -86,7 +86,7 @@ def _take_options(values: dict[str, Any], needs_inventory: bool) -> AnsibleOptio
     others = {name: values.pop(name) for name in ("limit", "extra_vars", *PASSED_ON)}
     if needs_inventory and not inventory:
         if given := [name for name, value in (others | sources).items() if value]:
-            raise click.UsageError(f"{_spelt(given[0])} needs -i.")
+            raise click.UsageError(f"{_spelt(given[0])} needs -i. Add -i INVENTORY, or leave the option out.")
         return AnsibleOptions()
     for ask, file in (("ask_pass", "connection_password_file"), ("ask_become_pass", "become_password_file")):
         if sources[ask] and sources[file]:

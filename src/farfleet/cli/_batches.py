@@ -2,31 +2,28 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
 
 import click
 
+from ansible_collections.farfleet.node.plugins.module_utils.core.steps import COMMAND_OPT_INS
+
 from ._ansible import ansible_options
 
-Command = TypeVar("Command", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, path_type=Path)
 TASK_FILE = click.Path(readable=False, path_type=Path)
 
-gantt = click.option("--gantt", type=FILE, help="Write planned against actual to this .svg or .png file.")
+gantt = click.option("--gantt", type=FILE, help="Draw the planned and actual times in this .svg or .png file.")
 allow = click.option(
     "--allow",
     multiple=True,
-    type=click.Choice(["takeover", "gpu_reset"]),
-    help="Borrow a GPU that has an owner, or reset one whose MIG mode stays pending.",
+    type=click.Choice(COMMAND_OPT_INS),
+    help="takeover: borrow a GPU that the inventory manages. gpu_reset: reset a GPU whose switch of MIG mode stays"
+    " pending. Repeat the option for both.",
 )
 
 
 def choosing_batches(command: Callable[..., None]) -> Callable[..., None]:
-    command = ansible_options("Ask its hosts, not this machine.")(command)
-    return click.option("--workload", metavar="NAME", help="Only this workload.")(command)
-
-
-def using_gpu(command: Command) -> Command:
-    command = click.option("--step", is_flag=True, help="Wait for Enter between stages.")(command)
-    command = allow(command)
-    return click.option("--no-mig", is_flag=True, help="Use whole cards, and change nothing on them.")(command)
+    command = ansible_options("Act on this inventory's hosts instead of this machine.")(command)
+    return click.option(
+        "--workload", metavar="NAME", help="Only this workload, by the name that `farfleet status` shows."
+    )(command)

@@ -42,7 +42,10 @@ def export_work(
         raise click.UsageError("--env-values prints secrets, so it is for a pipe and takes no --out.")
     if ansible.inventory:
         if (workload, gpus, plan) != (None, None, None):
-            raise click.UsageError("With -i, the workload and its plan come from farfleet_reconcile.")
+            raise click.UsageError(
+                "With -i, the workload and its plan come from farfleet_reconcile. Leave out WORKLOAD, --gpus and"
+                " --plan, or leave out -i."
+            )
         source = sources.from_inventory(ansible, pool, strategy, _warn, slurm=is_slurm)
     elif workload and pool is None and gpus is not None and plan is None:
         source = sources.from_gpus(Path(workload), gpus, strategy or "mixed", _warn)
@@ -72,7 +75,8 @@ def _out_faults(out: Path | None, inputs: Sequence[Path | None]) -> list[Invalid
     if out and out.exists() and not out.is_file():
         return [InvalidInput("this is not a regular file", where=str(out), remedy="For a pipe, leave out --out.")]
     if out and out.resolve() in [path.resolve() for path in inputs if path]:
-        return [InvalidInput("this would overwrite the workload or the plan", where=str(out), remedy="Rename it.")]
+        remedy = "Give --out another file."
+        return [InvalidInput("this would overwrite the workload or the plan", where=str(out), remedy=remedy)]
     return []
 
 
@@ -80,7 +84,7 @@ def _planned(source: sources.Source, faults: Iterable[FarfleetError]) -> Planned
     """Name the plan's faults together with those that are known already."""
     if not (source.manifest.tasks or source.manifest.services):
         where = str(source.path or "farfleet_reconcile.workload")
-        raise InvalidInput("there is no task or service to export", where=where, remedy="Add one.")
+        raise InvalidInput("there is no task or service to export", where=where, remedy="Add `tasks` or `services`.")
     try:
         work = source.plan()
     except InvalidInput as error:

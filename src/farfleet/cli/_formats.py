@@ -11,9 +11,9 @@ Command = Callable[..., None]
 def format_options(formats: Sequence[str]) -> Callable[[Command], Command]:
     """The first format is the default."""
     choice, path = click.Choice(formats, case_sensitive=False), click.Path(dir_okay=False, path_type=Path)
-    name = click.option("--format", "name", type=choice, help=f"[default: {formats[0]}]")
+    name = click.option("--format", "name", type=choice, help=f"The report's format.  [default: {formats[0]}]")
     wants_json = click.option("--json", "wants_json", is_flag=True, help="The same as --format json.")
-    out = click.option("--out", type=path, help="Replace this file atomically.")
+    out = click.option("--out", type=path, help="Write the report to this file, replacing it atomically.")
     return lambda command: name(wants_json(out(command)))
 
 

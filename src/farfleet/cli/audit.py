@@ -15,18 +15,29 @@ from ..drawing.audit import as_coloured, as_markdown, as_text, headline
 from ..inventory.options import AnsibleOptions
 from ._ansible import ansible_options
 from ._formats import chosen_format, format_options
+from ._help import examples
 
 FOR_PEOPLE = {"table": as_text, "markdown": as_markdown}
 FOR_PROGRAMS = {"json": as_json, "prometheus": as_prometheus}
 FORMATS = (*FOR_PEOPLE, *FOR_PROGRAMS)
 
 
-@click.command("audit")
-@ansible_options("By default, ansible.cfg's.", needs_inventory=False)
-@click.option("-t", "--tags", multiple=True, metavar="CONCERNS", help="Audit only these concerns, such as mig,labels.")
-@click.option("--skip-tags", multiple=True, metavar="CONCERNS", help="Leave these concerns out.")
+@click.command(
+    "audit",
+    short_help="Report how the nodes differ from the inventory.",
+    epilog=examples(
+        "farfleet audit -i inventory",
+        "farfleet audit --limit gpu-07 --tags mig --verbose",
+        "farfleet audit --format prometheus --out farfleet.prom",
+    ),
+)
+@ansible_options("The inventory. By default, the one in ansible.cfg.", needs_inventory=False)
+@click.option(
+    "-t", "--tags", multiple=True, metavar="CONCERNS", help=f"Audit only these parts of a node: {', '.join(TAGGED)}."
+)
+@click.option("--skip-tags", multiple=True, metavar="CONCERNS", help="Leave these parts out.")
 @format_options(FORMATS)
-@click.option("-v", "--verbose", is_flag=True, help="List every step, bookkeeping included.")
+@click.option("-v", "--verbose", is_flag=True, help="Also list changes to farfleet's own records and units.")
 def command(
     ansible: AnsibleOptions,
     tags: tuple[str, ...],
@@ -36,14 +47,19 @@ def command(
     out: Path | None,
     verbose: bool,
 ) -> None:
-    """Report drift, and what fixing it would disturb. It changes nothing.
+    """Read the nodes, and report how they differ from the inventory (drift) and what correcting that would disturb. It
+    changes nothing.
 
-    Exits with 1 if a host's variables are wrong or it is unreadable or degraded; otherwise with 3 for any drift;
-    otherwise with 1 if a host is unreachable or unverified; otherwise with 0.
+    \b
+    The exit status is the first of these that applies:
+      1  a host has wrong variables, cannot be read, or lacks a working card
+      3  a host has drifted
+      1  a host cannot be reached, or its state could not be verified
+      0  otherwise
     """
     name = chosen_format(FORMATS, name, wants_json)
     if unknown := {tag.strip() for each in (*tags, *skip_tags) for tag in each.split(",")} - {*TAGGED, "all"}:
-        raise click.UsageError(f"{', '.join(sorted(unknown))} is no concern. The tags are {', '.join(TAGGED)}.")
+        raise click.UsageError(f"There is no tag {', '.join(sorted(unknown))}. The tags are {', '.join(TAGGED)}.")
     selection = [*(f"--tags={each}" for each in tags), *(f"--skip-tags={each}" for each in skip_tags)]
     with console.spinner("Reading the fleet"):
         report = audit(ansible.with_flags(*selection))

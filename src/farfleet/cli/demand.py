@@ -13,21 +13,31 @@ from ..demand.tally import read_demand
 from ..drawing import console
 from ..inventory.options import AnsibleOptions
 from ._ansible import ansible_options
+from ._help import examples
 
 
-@click.command("demand")
-@ansible_options("By default, ansible.cfg's.", needs_inventory=False)
+@click.command(
+    "demand",
+    short_help="Write a manifest from the GPUs that Kubernetes pods ask for.",
+    epilog=examples(
+        "farfleet demand -i inventory",
+        "farfleet demand -i inventory --pool inference_nodes --out workloads/serving.yml",
+    ),
+)
+@ansible_options("The inventory. By default, the one in ansible.cfg.", needs_inventory=False)
 @click.option("--pool", metavar="NAME", help="Which pool of the inventory, if it has several.")
 @click.option("--json", "wants_json", is_flag=True, help="Print the demand as JSON.")
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Write the services to this manifest, and keep all else in it.",
+    help="Write the services into this manifest, and keep the rest of it.",
 )
 def command(ansible: AnsibleOptions, pool: str | None, wants_json: bool, out: Path | None) -> None:
-    """Print a manifest of the services that a Kubernetes cluster's pods ask of a pool. Changes no node and no pod.
+    """Count the MIG instances that a Kubernetes cluster's pods ask for, and print them as a manifest of services, from
+    which farfleet can plan the layouts. It changes no node and no pod.
 
-    It counts bound and unschedulable pods, and suspended Jobs. It lists the pods that no layout would help.
+    It counts the pods that are on a pool's nodes or cannot be scheduled, and suspended Jobs. A pool is the group of
+    hosts that share a manifest in `farfleet_reconcile`. Pods that no layout would help are listed apart.
     """
     manifest = ManifestFile.read(out) if out else ManifestFile(Path("manifest"))
     with console.spinner("Reading the fleet and its cluster"):

@@ -11,18 +11,30 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.summary.sections imp
 
 from . import _ansible
 from ._formats import chosen_format, format_options
+from ._help import examples
 
 FORMATS = ("text", "json", "markdown")
 
 
-@click.command("diff")
+@click.command(
+    "diff",
+    short_help="Show what your edits would change on the nodes, offline.",
+    epilog=examples("farfleet diff", "farfleet diff origin/main --format markdown --out comment.md"),
+)
 @click.argument("revision", default="HEAD")
-@click.option("-i", "--inventory", "sources", multiple=True, metavar="INVENTORY", help="By default, ansible.cfg's.")
+@click.option(
+    "-i",
+    "--inventory",
+    "sources",
+    multiple=True,
+    metavar="INVENTORY",
+    help="The inventory. By default, the one in ansible.cfg.",
+)
 @_ansible.limit
 @_ansible.extra_vars
-@click.option("--gpus", metavar="MODEL:N[,...]", help="The GPUs of each host that has no farfleet_hardware.")
+@click.option("--gpus", metavar="MODEL:N[,...]", help="Assume these GPUs where a host has no farfleet_hardware.")
 @format_options(FORMATS)
-@click.option("-v", "--verbose", is_flag=True, help="Also list bookkeeping, and every note.")
+@click.option("-v", "--verbose", is_flag=True, help="Also list every note, and changes to farfleet's records.")
 def command(
     revision: str,
     sources: tuple[str, ...],
@@ -34,9 +46,11 @@ def command(
     out: Path | None,
     verbose: bool,
 ) -> None:
-    """Show what the working tree changes against a Git revision, with no GPU or network.
+    """Show what the edits in your Git working tree would change on the nodes, and which nodes would need a drain. It
+    changes nothing, and needs no GPU or network.
 
-    REVISION is HEAD by default. Exits with 0 whether or not anything changes, and with 1 for invalid input.
+    It compares the inventory with the one at REVISION, by default HEAD. To compare with the real nodes, use `farfleet
+    audit`. Exits with 0 whether or not anything differs, and with 1 for invalid input.
     """
     # These load Ansible, which `farfleet --help` does not need.
     from ..diff.formats import rendered

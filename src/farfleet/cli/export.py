@@ -26,6 +26,7 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.mig.mig_par
 from ..inventory import ansible_runs
 from ..inventory.options import AnsibleOptions
 from ._ansible import ansible_options
+from ._help import examples
 
 MIG_PARTED = "mig-parted"
 DEFAULT_CONFIG_NAME = "current"
@@ -41,32 +42,45 @@ ONLY_FOR = {
 _FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 
 
-@click.command("export")
+@click.command(
+    "export",
+    short_help="Print a node's layout, or planned work, for another tool.",
+    epilog=examples(
+        "sudo farfleet export slurm",
+        "farfleet export mig-parted gpu-07 -i inventory",
+        "farfleet export kubernetes tasks.yml --gpus H100-80GB:2 --out jobs.yml",
+    ),
+)
 @click.argument(
     "format_name", type=click.Choice([*NODE_FORMATS, *WORK_FORMATS], case_sensitive=False), metavar="FORMAT"
 )
 @click.argument("subject", required=False, metavar="[HOST | WORKLOAD]")
-@ansible_options("Read HOST, or a pool's plan, through Ansible.")
+@ansible_options("Read HOST, or a pool's plan, from this inventory's nodes.")
 @click.option("--name", help=f"The name of the mig-parted config.  [default: {DEFAULT_CONFIG_NAME}]")
-@click.option("--json", "as_json", is_flag=True, help="Print a node's settings as data.")
-@click.option("--gpus", metavar="MODEL:N[,...]", help="Make a static plan of WORKLOAD for these GPUs.")
-@click.option("--plan", type=_FILE, help="Take the static plan of WORKLOAD from this file.")
+@click.option("--json", "as_json", is_flag=True, help="Print a node's configuration as JSON.")
+@click.option("--gpus", metavar="MODEL:N[,...]", help="Plan WORKLOAD for these GPUs, with one layout for each.")
+@click.option("--plan", type=_FILE, help="Use this plan of WORKLOAD, from `farfleet plan --static --out`.")
 @click.option("--pool", metavar="NAME", help="Which pool of the inventory, if it has several.")
 @click.option(
     "--strategy",
     type=click.Choice(["mixed", "single", "none"], case_sensitive=False),
     help="The device plugin's MIG strategy, where no host declares it.  [default: mixed]",
 )
-@click.option("--no-priorities", is_flag=True, help="Use no PriorityClass. Jobs may then hold services' slices.")
-@click.option("--mount-dirs", is_flag=True, help="Mount each `dir` from the node into its pod.")
+@click.option(
+    "--no-priorities", is_flag=True, help="Use no PriorityClass. A Job may then take an instance meant for a service."
+)
+@click.option("--mount-dirs", is_flag=True, help="Mount each task's `dir` from the node into its pod.")
 @click.option("--env-values", is_flag=True, help="Print only the `env` values: a Secret, or lines for the shell.")
-@click.option("--out", type=_FILE, help="Write the work to this file.")
+@click.option("--out", type=_FILE, help="Write the objects or the script to this file.")
 def command(format_name: str, subject: str | None, ansible: AnsibleOptions, **options: Any) -> None:
-    """Print a node's layout, or a plan's work, for another tool. Changes no node and no cluster.
+    """Print a file for another tool. It changes no node and no cluster.
 
-    slurm, mesos, nomad and mig-parted describe this machine, or with -i one HOST of an inventory.
+    With the FORMAT slurm, mesos, nomad or mig-parted, it prints that tool's configuration for the GPUs of this
+    machine, or with -i for those of one HOST.
 
-    kubernetes and sbatch hand over services and tasks. Give WORKLOAD with --gpus or --plan, or -i for a pool.
+    With kubernetes or sbatch, it prints a manifest's work as Kubernetes objects or as a script for Slurm, each task
+    asking for the size of instance that the plan chose. Give the manifest WORKLOAD with --gpus or --plan, or give -i
+    for a pool, which is the group of hosts that share a manifest in `farfleet_reconcile`.
     """
     for parameter in click.get_current_context().command.params:
         formats = ONLY_FOR.get(str(parameter.name), [format_name])

@@ -10,12 +10,17 @@ from ..drawing.history import as_json, as_text
 from ..inventory.history import read_history
 from ..inventory.options import AnsibleOptions
 from ._ansible import ansible_options
+from ._help import examples
 
 SHOWN_EVENTS = 20
 
 
-@click.command("history")
-@ansible_options("By default, ansible.cfg's.", needs_inventory=False)
+@click.command(
+    "history",
+    short_help="Show what farfleet has changed on each node.",
+    epilog=examples("farfleet history -i inventory", "farfleet history --limit gpu-07 --last 0"),
+)
+@ansible_options("The inventory. By default, the one in ansible.cfg.", needs_inventory=False)
 @click.option(
     "-n",
     "--last",
@@ -26,9 +31,10 @@ SHOWN_EVENTS = 20
 @click.option("-v", "--verbose", is_flag=True, help="Also list the changes to farfleet's own records and units.")
 @click.option("--json", "wants_json", is_flag=True, help="Print the events as JSON.")
 def command(ansible: AnsibleOptions, last: int | None, verbose: bool, wants_json: bool) -> None:
-    """Show what was changed on each node: when, by whom, from which commit, and how it ended. It changes nothing.
+    """Show what farfleet has changed on each node: when, by whom, from which commit, and whether it succeeded. It reads
+    the log that each node keeps, and changes nothing.
 
-    Exits with 1 if a node's history could not be read.
+    Exits with 1 if a node's log could not be read.
     """
     with console.spinner("Reading the fleet"):
         fleet = read_history(ansible, (0 if wants_json else SHOWN_EVENTS) if last is None else last)

@@ -21,12 +21,20 @@ from ..drawing.progress import planning_progress
 from ..drawing.report import headline, plan_report
 from ..inventory.options import AnsibleOptions
 from ._ansible import ansible_options
+from ._help import examples
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _OFFLINE_ONLY = ("workload", "gpus", "static", "algorithm", "effort")
 
 
-@click.command("plan")
+@click.command(
+    "plan",
+    short_help="Work out MIG layouts and a schedule for a manifest.",
+    epilog=examples(
+        "farfleet plan tasks.yml --gpus H100-80GB:2 --gantt plan.svg",
+        "farfleet plan -i inventory --pool batch_nodes --out plans/nightly.json",
+    ),
+)
 @click.argument("workload", type=click.Path(readable=False, path_type=Path), required=False)
 @click.option(
     "--gpus",
@@ -39,16 +47,16 @@ _OFFLINE_ONLY = ("workload", "gpus", "static", "algorithm", "effort")
     type=click.Choice(["best", "far"]),
     default="best",
     show_default=True,
-    help="For timed plans: the best search, or FAR as published.",
+    help="best: farfleet's own search. far: only the published FAR algorithm, to compare with. Not for --static.",
 )
 @click.option(
     "--effort",
     type=click.FloatRange(0, MAX_EFFORT),
     default=1.0,
     show_default=True,
-    help="Multiplies the work spent on searching.",
+    help="Search this many times as long as usual for a shorter plan.",
 )
-@ansible_options("Plan for a real pool, as reconcile would.")
+@ansible_options("Read this inventory's nodes, and plan for their GPUs.")
 @click.option("--pool", metavar="NAME", help="Which pool of the inventory, if it has several.")
 @click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON.")
 @click.option("--out", type=_FILE, help="Write the plan to this file, as JSON.")
@@ -65,15 +73,20 @@ def command(
     out: Path | None,
     gantt: Path | None,
 ) -> None:
-    """Work out MIG layouts and a schedule for the services and tasks in WORKLOAD. Changes no node.
+    """Work out the MIG layouts and the schedule for the services and tasks in the manifest WORKLOAD, and print them. It
+    changes no node and runs no task.
 
-    Give WORKLOAD and --gpus to plan offline, or -i to plan for an inventory's pool.
+    Give WORKLOAD and --gpus to plan offline. Or give -i to see the plan that site.yml would make for a pool, which is
+    the group of hosts that share a manifest in `farfleet_reconcile`.
     """
     _require_writable(workload, out, gantt)
     if ansible.inventory:
         source_of = click.get_current_context().get_parameter_source
         if any(source_of(name) is not ParameterSource.DEFAULT for name in _OFFLINE_ONLY):
-            raise click.UsageError("With -i, the workload, the GPUs and how to plan come from farfleet_reconcile.")
+            raise click.UsageError(
+                "With -i, the workload, the GPUs and how to plan come from farfleet_reconcile. Leave out WORKLOAD,"
+                " --gpus, --static, --algorithm and --effort, or leave out -i."
+            )
         from ansible_collections.farfleet.node.plugins.plugin_utils.concerns.reconcile import plan_file
 
         from ..inventory.pool_plan import plan_inventory
@@ -103,7 +116,8 @@ def _require_writable(workload: Path | None, out: Path | None, gantt: Path | Non
         if path.exists() and not path.is_file():
             raise InvalidInput("this is not a regular file", where=str(path), remedy="For a pipe, use --json.")
         if path.resolve() in taken:
-            raise InvalidInput("this would overwrite the workload or the plan", where=str(path), remedy="Rename it.")
+            remedy = "Name another file for the output."
+            raise InvalidInput("this would overwrite the workload or the plan", where=str(path), remedy=remedy)
         taken.append(path.resolve())
 
 

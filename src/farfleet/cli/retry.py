@@ -10,20 +10,26 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.schemas impor
 from ..inventory.options import AnsibleOptions
 from ..running import nodes, retrying
 from . import _batches
+from ._help import examples
 
 
-@click.command("retry")
+@click.command(
+    "retry",
+    short_help="Run failed and cancelled tasks again.",
+    epilog=examples("sudo farfleet retry 'train-*'", "farfleet retry -i inventory --workload nightly"),
+)
 @click.argument("tasks", nargs=-1)
 @_batches.choosing_batches
-@click.option("--again", is_flag=True, help="Run finished tasks too. Refused while the last run is under way.")
+@click.option("--again", is_flag=True, help="Also run the tasks that succeeded. Refused while any task is unfinished.")
 @_batches.allow
 def command(
     tasks: tuple[str, ...], workload: str | None, ansible: AnsibleOptions, again: bool, allow: tuple[str, ...]
 ) -> None:
-    """Run failed and cancelled TASKS again, by default all. A task is a name or a pattern, such as 'train-*'.
+    """Run the failed and cancelled TASKS again, by default all of them. This repartitions GPUs, as their first run did.
 
-    A workload's tasks are queued, and the command returns at once. Those of this machine's `farfleet run` are read
-    from their file again and run here and now; --allow is for these.
+    A task is given by its name or by a pattern, such as 'train-*'. Tasks that site.yml started are queued on their
+    nodes, and the command returns at once. Tasks of a `farfleet run` on this machine are read from their file again,
+    and run in the foreground; --allow is only for those.
     """
     if allow and ansible.inventory:
         raise click.UsageError("--allow is for the tasks of `farfleet run`, so it does not go with -i.")

@@ -22,13 +22,18 @@ from ..running.taskfile import TaskFile, read_task_file
 from ..running.writeback import require_place_for_times, write_times
 from . import _batches
 from ._ansible import ansible_options
+from ._help import examples
 
-_WHY_NONE = "A task counts once it has succeeded in its present form: the same command, `env`, `dir` and user."
+_WHY_NONE = "A time is kept once a task has succeeded on a real GPU, until its command, `env`, `dir` or user changes."
 
 
-@click.command("times")
+@click.command(
+    "times",
+    short_help="Show how long tasks took in earlier runs.",
+    epilog=examples("sudo farfleet times tasks.yml", "farfleet times -i inventory --pool batch_nodes --write"),
+)
 @click.argument("taskfile", type=_batches.TASK_FILE, required=False)
-@ansible_options("Ask a pool's nodes about its workload, not this machine.")
+@ansible_options("Ask this inventory's nodes instead of this machine.")
 @click.option("--pool", metavar="NAME", help="Which pool of the inventory, if it has several.")
 @click.option("--write", is_flag=True, help="Write the times into the manifest, keeping its comments.")
 @click.option("--out", type=_batches.FILE, help="Write a manifest with the times to this file instead.")
@@ -36,9 +41,11 @@ _WHY_NONE = "A task counts once it has succeeded in its present form: the same c
 def command(
     taskfile: Path | None, ansible: AnsibleOptions, pool: str | None, write: bool, out: Path | None, as_json: bool
 ) -> None:
-    """Show how long tasks took in earlier runs and trials, or write that into their manifest. Runs nothing.
+    """Show how long tasks took in earlier runs and in profiling. It runs no task and changes no node; --write puts the
+    times into the manifest.
 
-    Give TASKFILE for what `farfleet run` has measured on this machine, or -i for an inventory's pool.
+    Give TASKFILE for what `farfleet run` and `farfleet profile` measured on this machine, with sudo if they had it.
+    Or give -i for a pool, which is the group of hosts that share a manifest in `farfleet_reconcile`.
     """
     if bool(taskfile) == bool(ansible.inventory) or (taskfile and pool):
         raise click.UsageError("Give TASKFILE, or -i INVENTORY with an optional --pool.")

@@ -10,18 +10,24 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.summary.wording impo
 
 from ..validation.findings import Level
 from . import _ansible
+from ._help import examples
 
 
-@click.command("validate")
+@click.command(
+    "validate",
+    short_help="Check inventories and manifests for mistakes, offline.",
+    epilog=examples("farfleet validate .", "farfleet validate workloads/nightly.yml --gpus H100-80GB:8"),
+)
 @click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="PATH...")
-@click.option("--gpus", metavar="MODEL:N[,...]", help="The GPUs of each host that has no farfleet_hardware.")
+@click.option("--gpus", metavar="MODEL:N[,...]", help="Assume these GPUs where a host has no farfleet_hardware.")
 @_ansible.limit
 @_ansible.extra_vars
 def command(paths: tuple[Path, ...], gpus: str | None, limit: str | None, extra_vars: tuple[str, ...]) -> None:
-    """Check inventories, variables and manifests, with no GPU or network.
+    """Check inventories, variables and manifests for mistakes, as a CI job would before a merge. It changes nothing,
+    and needs no GPU or network.
 
-    A PATH is a repository, an inventory, a variables file, a manifest, a FAR task file, a plan, a mig-parted file, or
-    Kubernetes objects that ask for MLUs. Exits with 1 if there is an error.
+    A PATH is a repository, an inventory, a variables file, a task manifest, a file of `name directory script` lines,
+    a plan, a mig-parted file, or Kubernetes objects that ask for MLUs. Exits with 1 if it finds an error.
     """
     # These load Ansible, which `farfleet --help` does not need.
     from ..validation.adapter.inventory import CommandLine

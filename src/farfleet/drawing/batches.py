@@ -101,14 +101,15 @@ def status_report(batches: Sequence[tuple[str, BatchReport]], unanswered: int = 
 
 
 @group()
-def batch_report(batch: BatchReport, host: str = "") -> Iterator[RenderableType]:
+def batch_report(batch: BatchReport, host: str = "", *, is_kept: bool = True) -> Iterator[RenderableType]:
+    """`is_kept` says that `farfleet status` can show the batch later."""
     yield _headline(batch, host)
     yield from _notes([("", batch)])
     if batch.tasks:
         yield _table(batch.tasks)
     if len(batch.tasks) > _MOST_ROWS:
         more = counted(len(batch.tasks) - _MOST_ROWS, "more task")
-        yield Text(f"... and {more}; `farfleet status --json` has them all.")
+        yield Text(f"... and {more}; `farfleet status --json` has them all." if is_kept else f"... and {more}.")
     charts = chart_panels([batch])
     for title, horizon in horizons(charts).items():
         if any(gpu.end for gpu in charts[title]):
@@ -151,7 +152,9 @@ def _duration(batch: BatchReport) -> str:
 def _notes(batches: Sequence[tuple[str, BatchReport]]) -> Iterator[Text]:
     """Say what needs attention, a few of each kind."""
     if any(batch.state == STALLED for _, batch in batches):
-        yield Text("A stalled batch has no runner. Run the same playbook or command again to resume it.", "yellow")
+        yield Text(
+            "A stalled batch has tasks left, but no runner to start them. Repeat the playbook or command.", "yellow"
+        )
     problems, failed, overdue = list[str](), list[str](), list[str]()
     for host, batch in batches:
         where = f"{host}: " if host else ""

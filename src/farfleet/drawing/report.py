@@ -37,7 +37,9 @@ def plan_report(plan: Plan) -> Iterator[RenderableType]:
         yield Text()
     yield from map(instance_tree, working[:_MOST_TREES])
     if len(working) > _MOST_TREES:
-        yield Text(f"... and {counted(len(working) - _MOST_TREES, 'more GPU')}; the JSON has them all.")
+        yield Text(
+            f"... and {counted(len(working) - _MOST_TREES, 'more GPU')}; `farfleet plan --json` lists every GPU."
+        )
     if idle := [gpu_name(gpu) for gpu in plan.gpus if gpu.idle]:
         yield Text(f"No task for {some(idle, _MOST_TREES)}.")
     if not working:

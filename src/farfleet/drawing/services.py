@@ -67,7 +67,7 @@ def _picture(gpus: Sequence[GpuPlan]) -> Table:
         name = gpu_name(first) + (f" +{len(rest):,}" if rest else "")
         table.add_row(Text(f"{name} {first.model}" if is_mixed else name), Text.assemble(*_segments(first)))
     if hidden := sum(map(len, list(alike.values())[MOST_ROWS:])):
-        table.add_row("...", f"and {counted(hidden, 'more GPU')}; the JSON has them all.")
+        table.add_row("...", f"and {counted(hidden, 'more GPU')}; `farfleet plan --json` lists every GPU.")
     return table
 
 

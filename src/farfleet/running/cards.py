@@ -8,6 +8,8 @@ from ansible_collections.farfleet.node.plugins.module_utils.core.host import Hos
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu import nvml, selection
 from ansible_collections.farfleet.node.plugins.module_utils.hardware.gpu.model import Gpu, GpuModel
 
+_WITHOUT_GPU = "To try the command without a GPU, add `--simulate A30:1`."
+
 
 @dataclass(frozen=True)
 class Card:
@@ -27,12 +29,16 @@ def named(text: str) -> list[Gpu]:
     if not all(words) or (is_all and len(words) > 1):
         remedy = "Write `all`, or indices, UUIDs or PCI addresses with commas between them, such as 0,1."
         raise InvalidInput(f"{text!r:.80} is not a list of GPUs", remedy=remedy)
-    snapshot, devices = nvml.identify(Host.local(read_only=False)), "all" if is_all else words
+    try:
+        snapshot, devices = nvml.identify(Host.local(read_only=False)), "all" if is_all else words
+    except nvml.NoDriver as error:
+        error.remedy += f" {_WITHOUT_GPU}"
+        raise
     if lost := selection.lost_among(snapshot, devices):
         raise selection.unreadable(lost, "name only the other GPUs")
     if gpus := selection.select(snapshot, devices):
         return gpus
-    raise NodeFault("this node has no GPU", remedy="See `nvidia-smi -L`.")
+    raise NodeFault("this node has no GPU", remedy=f"Check what `nvidia-smi -L` lists. {_WITHOUT_GPU}")
 
 
 def answering(uuids: Sequence[str]) -> list[Gpu]:

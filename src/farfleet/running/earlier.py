@@ -110,7 +110,7 @@ def claimed(host: Host, store: Host, gpus: Sequence[Gpu], file: str | None, name
                 store.lock(0 if batch.has_runner else _CLEARING_UP_SECONDS, requests.session_lock(batch))
             )
         except Locked as error:
-            remedy = "Follow it with `farfleet status`, or end it with `farfleet cancel`."
+            remedy = "Wait for that command, which `farfleet status` shows, or end it with `farfleet cancel`."
             raise Locked("another farfleet command is using it", where=where, remedy=remedy) from error
         batch.refresh()
         _require_whole_run(batch, gpus)
@@ -124,7 +124,7 @@ def _choose(host: Host, store: Host, gpus: Sequence[Gpu], file: str | None, name
         raise Refused(
             f"{' and '.join(repr(each.workload) for each in unfinished)} did not finish",
             where=name_of(gpus),
-            remedy="Resume each on its own GPUs first, or end it with `farfleet cancel --workload NAME`.",
+            remedy="Resume each run on its own GPUs first, or end one with `farfleet cancel --workload NAME`.",
         )
     if name:
         return _opened(host, store, name)

@@ -30,7 +30,7 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.summary.wording impo
 from ..drawing.batches import batch_report, chart_panels
 from ..drawing.gantt import write_gantt
 from . import earlier, plans, profiling
-from .session import Session
+from .session import NOT_KEPT, Session
 from .taskfile import TaskFile
 
 _MOST_NAMES = 10
@@ -40,7 +40,7 @@ def run(session: Session, source: TaskFile, *, profile: bool = True, gantt: Path
     if source.services:
         session.narrator.warning(
             f"The services in {source.path} ({some(source.services, _MOST_NAMES)}) get no instances: `farfleet run`"
-            " gives its GPUs back when the tasks end. To keep replicas standing, declare it in `farfleet_reconcile`"
+            " gives its GPUs back when the tasks end. For instances that stay, name the file in `farfleet_reconcile`"
         )
     for slip in slips(source.tasks, (), (card.model for card in session.cards)):
         session.narrator.warning(str(slip))
@@ -160,16 +160,21 @@ def _follow(session: Session) -> BatchReport:
 
 
 def _conclude(session: Session, report: BatchReport, asked: Sequence[str], gantt: Path | None) -> None:
-    session.narrator.show(batch_report(report))
+    is_real = not session.is_simulated
+    session.narrator.show(batch_report(report._replace(workload=session.labelled(report.workload)), is_kept=is_real))
     if not session.is_cut_off:
         earlier.note_over(session.batch)
     if gantt:
-        write_gantt(chart_panels([report]), gantt)
+        suffix = "" if is_real else " on simulated GPUs"
+        write_gantt({title + suffix: gpus for title, gpus in chart_panels([report]).items()}, gantt)
     done = {task.name for task in report.tasks if task.status == DONE}
-    if report.guessed and done:
+    if session.is_simulated:
+        session.narrator.info(f"{NOT_KEPT}. The logs are in {session.settings.logs}")
+    elif report.guessed and done:
         session.narrator.info("Later plans use these run times. `farfleet times` shows them, or writes them to a file")
     if unsuccessful := [name for name in asked if name not in done]:
+        again = "run only those tasks again with `farfleet retry`" if is_real else "give the same command again"
         raise FarfleetError(
             f"{len(unsuccessful)} of {counted(len(asked), 'task')} did not succeed",
-            remedy="`farfleet retry` runs only those again.",
+            remedy=f"Correct the cause given above, and {again}.",
         )

@@ -99,13 +99,13 @@ def change(
 
 def _faults(answers: Answers, tasks: Sequence[str], name: str | None, *, again: bool) -> Iterator[FarfleetError]:
     if name and not answers.batches:
-        yield InvalidInput(f"there is no batch of a workload {name!r}", remedy="See `farfleet status`.")
+        yield InvalidInput(f"there is no batch of a workload {name!r}", remedy="`farfleet status` lists their names.")
         return
     findings = {host: Finding.of(tasks, reports_in(result)) for host, result in answers.results.items()}
     yield from batch_changes.faults(tasks, findings, again=again)
     for task in filterfalse(is_pattern, batch_changes.unmatched(tasks, findings)):
         close = get_close_matches(task, answers.task_names, n=1)
-        remedy = f"Did you mean {close[0]}?" if close else "See `farfleet status`."
+        remedy = f"Did you mean {close[0]}?" if close else "`farfleet status` lists the tasks."
         yield InvalidInput(f"there is no task {task!r}", remedy=f"{remedy} Nothing was changed.")
 
 

@@ -56,16 +56,18 @@ def profile(
         way_out = "" if every_size else ". With --no-profile the tasks start at once, from guesses"
         session.narrator.info(f"Profiling: {cost_in_words(known, wanted)}{way_out}")
     session.pause("profile")
+    repeat = "give the same command again" if session.is_simulated else "run `farfleet profile --again`"
     for card in (each for each in cards if each.model in wanted or untimed[each]):
         trials = {task.name: (trial_spec(task, source.spec_of), sizes) for task, sizes in wanted.get(card.model, ())}
         session.execute(*timings.trials(replace(card.gpu, model=card.model), trials, untimed[card], session.settings))
-        for doubt in timings.doubts(session.batch):
+        for doubt in timings.doubts(session.batch, repeat):
             session.narrator.warning(doubt)
         # A size that was not tried must not pass for one that failed.
         if session.batch.progress.with_status(progress.CANCELLED):
-            raise FarfleetError("profiling was cancelled", remedy="What it measured is cached for the next command.")
+            remedy = "Give the command again. It does not repeat the trials that had finished."
+            raise FarfleetError("profiling was cancelled", remedy=remedy)
     for doubt in _faster_than_before(wanted, known, known_times(session.store, source)):
-        session.narrator.warning(doubt)
+        session.narrator.warning(f"{doubt} If it only resumed from a checkpoint, remove that and {repeat}.")
     return {task.name for trials in wanted.values() for task, _ in trials}
 
 
@@ -95,7 +97,7 @@ def _faster_than_before(wanted: Wanted, before: KnownTimes, after: KnownTimes) -
             if (new := after.tried(task, model.key).get(first)) and is_impossible(first, new, old):
                 yield (
                     f"Task {task.name} now takes {spoken(new)} on {first}, and took {spoken(old[0][1])} on {old[0][0]}"
-                    " before. If it only resumed from a checkpoint, remove that and run `farfleet profile --again`."
+                    " before."
                 )
 
 

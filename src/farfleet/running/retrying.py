@@ -21,6 +21,7 @@ from ansible_collections.farfleet.node.plugins.module_utils.core.host import Hos
 from ansible_collections.farfleet.node.plugins.plugin_utils.summary.wording import counted, some
 
 from . import cards, earlier, job
+from .machine import Machine
 from .narration import Narrator
 from .session import Session
 from .taskfile import read_task_file
@@ -44,7 +45,8 @@ def retry(batch: Batch, names: Sequence[str], allow: Sequence[str], *, again: bo
     """Run them now, in the first command's directory and as its user, on those of its GPUs that are still there."""
     called, assignment, narrator = earlier.Invocation.of(batch), batch.progress.assignment, Narrator()
     if called is None:
-        raise InvalidInput("its task file is not on record", where=batch.workload, remedy="Use `farfleet run` again.")
+        remedy = "Run the tasks with `farfleet run` instead."
+        raise InvalidInput("there is no record of which task file this run used", where=batch.workload, remedy=remedy)
     uuids = [str(gpu.uuid) for gpu in assignment.gpus]
     gpus = cards.answering(uuids)
     if missing := sorted(set(uuids) - {gpu.uuid for gpu in gpus}):
@@ -53,7 +55,8 @@ def retry(batch: Batch, names: Sequence[str], allow: Sequence[str], *, again: bo
             raise NodeFault(cause, where=batch.workload, remedy="Use `farfleet run` on another GPU.")
         narrator.warning(f"{cause}, so the tasks run on {cards.name_of(gpus)}")
     with _in_directory(called.directory):
-        session = Session(gpus, narrator, no_mig=called.no_mig, allow=allow, login=assignment.settings.log_user)
+        login = assignment.settings.log_user or Machine().login
+        session = Session(gpus, narrator, no_mig=called.no_mig, allow=allow, login=login)
         source = read_task_file(Path(called.file), session.login)
         narrator.info(f"Retrying {counted(len(names), 'task')} of {called.file}: {some(names, 10)}")
         job.retry(session, source, batch.workload, set(names), again=again)

@@ -1,5 +1,7 @@
 """One command's use of some GPUs. However the command ends, they are left as they were found."""
 
+from __future__ import annotations
+
 import os
 import shutil
 import signal
@@ -14,7 +16,6 @@ from types import FrameType
 import click
 
 from ansible_collections.farfleet.node.plugins.module_utils.concerns.reconcile.runner import (
-    accounts,
     aftercare,
     borrowing,
     cores,
@@ -37,17 +38,19 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs impor
 
 from . import earlier
 from .cards import Card, name_of
+from .machine import Machine
 from .narration import Narrator
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _RESUME = "The same command resumes the run, and repeats no finished task."
+NOT_KEPT = "The GPUs were simulated, so these times say nothing about a real GPU, and are not kept"
 
 
 class Interrupted(FarfleetError):
     kind = "interrupted"
 
     def __init__(self) -> None:
-        super().__init__("interrupted", remedy="The tasks were ended.")
+        super().__init__("interrupted", remedy="Any running tasks were ended. To run them, give the command again.")
 
 
 class HungUp(FarfleetError):
@@ -70,16 +73,17 @@ class Session:
         *,
         no_mig: bool,
         allow: Sequence[str],
+        login: str,
         step: bool = False,
-        login: str | None = None,
+        is_simulated: bool = False,
     ) -> None:
         self.cards, self.no_mig = [Card(gpu, no_mig or not gpu.mig_capable) for gpu in gpus], no_mig
         self.is_whole = all(card.is_whole for card in self.cards)
         self.host, self.store, self.narrator = Host.local(read_only=self.is_whole), own_store(), narrator
-        self.login = login or accounts.login_user(self.host)
+        self.login, self.is_simulated = login, is_simulated
         self._policy, self._step = Policy.from_json({"allow": allow}), step
         self.settings = progress.BatchSettings(
-            logs=os.path.abspath(f"logs-{date.today().isoformat()}"),
+            logs=os.path.abspath(f"logs-{date.today().isoformat()}{'-simulated' * is_simulated}"),
             log_user=self.login,
             detached=False,
             # Only root can put a task into a partition.
@@ -91,8 +95,18 @@ class Session:
         self._stopped_by: Interrupted | HungUp | None = None
         self._is_interruptible = False
 
+    @classmethod
+    def on(
+        cls, machine: Machine, gpus: str, narrator: Narrator, *, no_mig: bool, allow: Sequence[str], step: bool
+    ) -> Session:
+        found, login, is_simulated = machine.gpus(gpus), machine.login, machine.is_simulated
+        return cls(found, narrator, no_mig=no_mig, allow=allow, login=login, step=step, is_simulated=is_simulated)
+
     def __str__(self) -> str:
-        return name_of(self._gpus)
+        return self.labelled(name_of(self._gpus))
+
+    def labelled(self, subject: object) -> str:
+        return f"simulated {subject}" if self.is_simulated else str(subject)
 
     @property
     def _gpus(self) -> list[Gpu]:
@@ -184,7 +198,7 @@ class Session:
         try:
             self._runner.run()
         except BaseException as error:
-            if cancelled or self._is_cancelled or self.batch.progress.assignment.settings.profiling:
+            if cancelled or self._is_cancelled or not self._can_resume:
                 self._runner.abandon()
             elif isinstance(error, OSError):
                 # As on a full disk. The tasks go on, and their supervisors can still record how they end.
@@ -207,7 +221,7 @@ class Session:
         uuids = [gpu.uuid for gpu in gpus]
         origin = Origin.by_hand(f"farfleet {click.get_current_context().info_name}")
         history = Recorder.on_node(self.host, origin, "mig")
-        self.pause(f"enable MIG on {name_of(gpus)}")
+        self.pause(f"enable MIG on {self.labelled(name_of(gpus))}")
         with self.host.lock(self._policy.lock_timeout), history.watching():
             for other in others:
                 borrowing.give_back(other, uuids)
@@ -219,7 +233,7 @@ class Session:
             reader = nvml.Reader(self.host)
             self.cards = [card if card.is_whole else Card(reader.gpu(card.gpu.uuid), False) for card in self.cards]
             for gpu in gpus:
-                self.narrator.info(f"MIG is on for {gpu} ({gpu.model.key})")
+                self.narrator.info(f"MIG is on for {self.labelled(gpu)} ({gpu.model.key})")
             yield
             has_succeeded = True
         finally:
@@ -239,20 +253,23 @@ class Session:
         except (FarfleetError, OSError) as error:
             if must:
                 raise
-            self.narrator.error(f"A GPU was not given back: {explained(error)} `farfleet cancel` tries again.")
+            if not self.is_simulated:
+                self.narrator.error(f"A GPU was not given back: {explained(error)} `farfleet cancel` tries again.")
             return
         for gpu in sorted(restored, key=lambda each: each.index):
-            self.narrator.info(f"{gpu} is as it was found")
+            self.narrator.info(f"The mode and layout of {self.labelled(gpu)} are as they were found")
 
     def _require_free(self, by_hand: Sequence[Batch]) -> None:
         stored, lent = records.load(self.host), {each.owner: borrowing.loans(each) for each in by_hand}
         for card in self.cards:
             gpu, record = card.gpu, stored.get(card.gpu.uuid)
             if card.is_whole and any(gpu.uuid in loans for loans in lent.values()):
-                remedy = "Resume that without --no-mig, or end it with `farfleet cancel`."
-                raise Refused("a command that was cut off has borrowed it", where=str(gpu), remedy=remedy)
+                remedy = "Resume that run without --no-mig, or end it with `farfleet cancel`."
+                raise Refused(
+                    "an earlier run was cut off, and still has this GPU borrowed", where=str(gpu), remedy=remedy
+                )
             if record and record.held and gpu.uuid not in lent.get(record.owner, ()):
-                remedy = "Let it finish, or end it with `farfleet cancel`. Nothing was changed."
+                remedy = "Let that batch finish, or end it with `farfleet cancel`. Nothing was changed."
                 raise Refused(f"the batch of {record.owner} is running on it", where=str(gpu), remedy=remedy)
             if card.is_whole and gpu.mig_enabled:
                 raise Refused(
@@ -263,21 +280,26 @@ class Session:
         self._policy.require(borrowing.displacing(self.host, (card.gpu for card in self.cards if card.is_whole)))
 
     @property
+    def _can_resume(self) -> bool:
+        """Nobody would time a trial that went on alone, and a simulated node ends with its command."""
+        return not (self.is_simulated or self.batch.progress.assignment.settings.profiling)
+
+    @property
     def _is_cancelled(self) -> bool:
         return isinstance(self._stopped_by, Interrupted)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if not self._is_cancelled:
-            self._stopped_by = HungUp() if number == signal.SIGHUP else Interrupted()
+            self._stopped_by = HungUp() if number == signal.SIGHUP and not self.is_simulated else Interrupted()
         if self._runner:
             self._tell_runner()
         elif self._is_interruptible:
             self._require_uninterrupted()
 
     def _tell_runner(self) -> None:
-        """A dropped connection ends no task, except a trial, which would be timed by nobody."""
+        """A dropped connection ends no task of a batch that can be resumed."""
         if self._runner and self._stopped_by:
-            if self._is_cancelled or self.batch.progress.assignment.settings.profiling:
+            if self._is_cancelled or not self._can_resume:
                 self._runner.cancel()
             else:
                 self._runner.leave(self._stopped_by)

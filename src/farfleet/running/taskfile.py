@@ -43,7 +43,9 @@ def read_task_file(path: Path, login: str) -> TaskFile:
         remedy = "A command gives its GPUs back when it ends. Declare the file in `farfleet_reconcile` instead."
         raise InvalidInput("it has only services, which need instances that stay", where=str(path), remedy=remedy)
     if not tasks:
-        raise InvalidInput("there is no task in it", where=str(path), remedy="Add one.")
+        raise InvalidInput(
+            "there is no task in it", where=str(path), remedy="Add one. `farfleet run --help` shows a file."
+        )
     schemas.require_none(unrunnable(tasks))
     specs = {task.name: replace(spec_of(task), dir=_directory(task), login=login) for task in tasks}
     schemas.require_none(fault for task in tasks for fault in _faults(task, specs[task.name], is_manifest))
@@ -78,7 +80,7 @@ def _line_fault(words: list[str], tasks: dict[str, Task]) -> tuple[str, str] | N
     if re.search(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]", "".join(words)):
         return "this line has a control character", "Save the file as plain UTF-8 text."
     if len(words) != 3 and len(" ".join(words).split()) == 3:
-        return "a no-break or other special space parts these fields", "Type the spaces again."
+        return "a no-break or other special space separates these fields", "Type the spaces again."
     if len(words) != 3:
         remedy = "Write `name directory script`. For a name or path with a blank in it, use a manifest."
         return f"this line has {len(words)} field{'s' * (len(words) > 1)}, not 3", remedy
@@ -100,7 +102,7 @@ def _faults(task: Task, spec: TaskSpec, is_manifest: bool) -> Iterator[FarfleetE
     try:
         accounts.check(spec)
         if not is_manifest and not _script(spec).is_file():
-            raise InvalidInput(f"there is no script {_script(spec)}", remedy="Give its path from that directory.")
+            raise InvalidInput(f"there is no script {_script(spec)}", remedy="Give its path from the task's directory.")
     except FarfleetError as error:
         error.where = task.where()
         yield error

@@ -39,9 +39,13 @@ _LONG_SECONDS = 600
 def require_place_for_times(source: TaskFile, target: Path) -> None:
     """Call this before anything is measured."""
     if not source.is_manifest and target.resolve() == source.path.resolve():
-        raise InvalidInput("this format has no place for times", where=str(target), remedy="Use --out FILE.yml.")
+        raise InvalidInput(
+            "this format has no place for times", where=str(target), remedy="Write a manifest with --out FILE.yml."
+        )
     if not target.resolve().parent.is_dir():
-        raise InvalidInput("its folder does not exist", where=str(target), remedy="Make it, or name another file.")
+        raise InvalidInput(
+            "its folder does not exist", where=str(target), remedy="Make the folder, or name another file."
+        )
 
 
 def write_times(source: TaskFile, times: Mapping[str, Measured], target: Path, *, rough: bool = False) -> None:
@@ -52,7 +56,7 @@ def write_times(source: TaskFile, times: Mapping[str, Measured], target: Path, *
     text = read_text(source.path) if source.is_manifest else _as_manifest(source)
     before = manifest_in(text, source.path if source.is_manifest else Path("tasks.yml"))
     if before.tasks != source.tasks:
-        remedy = "Give the command again; what was measured is kept."
+        remedy = "Give the command again. It reuses the times that it measured."
         raise FarfleetError("it was edited meanwhile, so no time is written", where=str(source.path), remedy=remedy)
     is_json = source.is_manifest and source.path.suffix.lower() == ".json"
     try:

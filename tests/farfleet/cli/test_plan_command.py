@@ -86,7 +86,8 @@ def test_charts_of_a_busy_fleet(tmp_path):
     console = Console(width=80, record=True)
     console.print(plan_report(replace(plan, static=True)))
     lines = console.export_text().splitlines()
-    assert sum("█" in line for line in lines) == 16 and "... and 56 more GPUs; the JSON has them all." in lines
+    assert sum("█" in line for line in lines) == 16
+    assert "... and 56 more GPUs; `farfleet plan --json` lists every GPU." in lines
 
 
 def test_a_manifest_without_tasks_gives_an_empty_plan_and_chart(tmp_path):

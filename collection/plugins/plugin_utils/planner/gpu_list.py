@@ -17,7 +17,7 @@ _FORM = "Write a model and a count of at least 1, such as H100-80GB:8,A30:2."
 _WITHOUT_MIG = re.compile(r"(?P<name>[^/]*[^/\s])\s*/no-mig(?:/(?P<gb>[1-9][0-9]{0,3})gb)?", re.IGNORECASE)
 
 
-def parse_gpu_list(text: str) -> tuple[PoolGpu, ...]:
+def parse_gpu_list(text: str, *, limit: int = MAX_GPUS) -> tuple[PoolGpu, ...]:
     """Return empty GPUs, numbered from 0 on a node called `offline`. `MODEL` alone is one GPU.
 
     `MODEL:4x8` is four more nodes with eight GPUs each.
@@ -28,10 +28,8 @@ def parse_gpu_list(text: str) -> tuple[PoolGpu, ...]:
         if not parts:
             raise InvalidInput(f"{entry!r:.80} is not MODEL:N", where="--gpus", remedy=_FORM)
         model, nodes, count = _model(parts[1]), int(parts[2] or 0), int(parts[3] or 1)
-        if len(gpus) + max(nodes, 1) * count > MAX_GPUS:
-            raise InvalidInput(
-                f"this is over the limit of {MAX_GPUS:,} GPUs", where="--gpus", remedy="Plan for fewer GPUs at a time."
-            )
+        if len(gpus) + max(nodes, 1) * count > limit:
+            raise InvalidInput(f"this is over the limit of {limit:,} GPUs", where="--gpus", remedy="Name fewer GPUs.")
         if nodes:
             first = len({gpu.node for gpu in gpus} - {OFFLINE}) + 1
             gpus += [PoolGpu(f"node-{first + node}", at, model) for node in range(nodes) for at in range(count)]

@@ -92,8 +92,8 @@ def cache_results(batch: Batch) -> None:
         CACHE.save(batch.store, cache._asdict())
 
 
-def doubts(batch: Batch) -> Iterator[str]:
-    """Yield a warning for each task whose trials `cache_results` did not believe."""
+def doubts(batch: Batch, again: str = "run `farfleet profile --again`") -> Iterator[str]:
+    """Yield a warning for each task whose trials `cache_results` did not believe. `again` says how to repeat them."""
     if not batch.progress.assignment.settings.profiling:
         return
     known = load(batch.store).tasks.get(current_key(batch.progress.assignment.gpus[0].model), {})
@@ -104,7 +104,7 @@ def doubts(batch: Batch) -> Iterator[str]:
             yield (
                 f"Task {doubted[0][0].name.rpartition('@')[0]} took {times}, an impossible speed-up over its earlier"
                 " trials, so no time is recorded there. It may have resumed from a checkpoint: make it start afresh"
-                f" where {TRIAL_VARIABLE} is set, and run `farfleet profile --again`."
+                f" where {TRIAL_VARIABLE} is set, and {again}."
             )
 
 
