@@ -12,9 +12,13 @@ from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
+from .bytecode import import_libraries_from_bytecode
 from .releases import is_omitted, shebang_of, untested_release_warning
 
 READABLE_CALLBACKS = ("default", "yaml", "debug")
+
+# Every action imports this file early, before most of the libraries.
+import_libraries_from_bytecode()
 
 
 def run_folder() -> Path:
