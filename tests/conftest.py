@@ -1,8 +1,24 @@
+import gc
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The modules and the collected tests stay to the end, so the garbage collector need not search them again."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    """Only a real power cut shows a sync's effect. The tests of syncing replace it with a function of their own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        yield
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """A simulated node on which the cpuset module runs in process."""
 
 import io
-import os
 import subprocess
 from contextlib import contextmanager, redirect_stdout
 
@@ -26,11 +25,10 @@ class CpusetNode:
     def running(cls, folder, monkeypatch):
         gpus = [GpuSpec("H100-80GB", numa_node=0), GpuSpec("H100-80GB", numa_node=1)]
         node = cls(SimulatedNode.create(folder, gpus, cores=4))
-        # Compiling the agent, starting a process for each systemctl and syncing would be most of a test's time.
+        # Compiling the agent and starting a process for each systemctl would be most of a test's time.
         node.write(f"{bundle.INSTALLED_AGENT}/__main__.py", "")
         monkeypatch.setattr(Host, "query", lambda _, argv, **options: node._query(argv))
         monkeypatch.setattr(systemd, "spawn", lambda *_: _Echo())
-        monkeypatch.setattr(os, "fsync", lambda _: None)
         with node.simulated.activate():
             yield node
 

@@ -66,3 +66,6 @@ def start(folder: str, root: str) -> None:
     os.environ["FARFLEET_ROOT"] = root
     os.environ["PATH"] = search_path(folder, root, os.environ.get("PATH", os.defpath))
     sys.meta_path.insert(0, _CtypesWatcher(folder))
+    if root != "/":
+        # A simulated power cut loses nothing that was written, so waiting for the disk would gain nothing.
+        os.fsync = lambda fd: None

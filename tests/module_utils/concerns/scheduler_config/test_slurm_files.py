@@ -1,7 +1,6 @@
 """Whose gres.conf it is, whether slurmd reads it, and what its types are called."""
 
 import json
-import os
 
 import pytest
 
@@ -20,9 +19,7 @@ BY_MODEL = "Gres=gpu:a100_80gb:1,gpu:b300_sxm6_ac_1g.34gb:1,gpu:h100_3g.48gb:1"
 
 
 @pytest.fixture
-def make(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: None)
-
+def make(tmp_path):
     def made(name="n1", gpus=("A30",)):
         node = SimulatedNode.create(tmp_path / name, gpus, cores=1, systemd=False)
         write(node, f"{bundle.INSTALLED_AGENT}/__main__.py", "")
