@@ -31,7 +31,8 @@ from .findings import Findings, Level, flatten
 from .values import Value, places_of
 
 SCHEDULER = CONCERNS["scheduler"]
-KNOWN_VARIABLES = (*VARIABLES, "farfleet_hosts", PULL_MODE)
+HOST_PATTERN = "farfleet_hosts"
+KNOWN_VARIABLES = (*VARIABLES, HOST_PATTERN, PULL_MODE)
 # The variables that hold one plain value, each with the function that a run reads it with.
 SETTINGS = {DRIVER_ROOT: driver_root, ON_FAULT: skips_faults, UNDER_REPAIR: repair_reason}
 

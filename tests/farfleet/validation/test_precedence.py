@@ -60,6 +60,12 @@ def test_a_limit_leaves_out_the_other_hosts_faults(write):
     assert "error: --limit" in validate("-l", "@missing")[1]
 
 
+def test_a_host_pattern_in_the_inventory_draws_a_warning(write):
+    assert "0 warnings" in validate("-e", "farfleet_hosts=n1")[1]
+    write("inventory/group_vars/all.yml", "farfleet_hosts: n1\n")
+    assert "group_vars/all.yml:1: farfleet_hosts: this has no effect in the inventory" in validate()[1]
+
+
 def test_a_group_value_draws_a_warning_only_if_every_host_overrides_it(write):
     for host in ("n1", "n2", "n3"):
         assert "0 warnings" in validate()[1]
