@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ansible_collections.farfleet.node.plugins.module_utils.core.errors import CHECK_LOGIN, error_of_task
 from ansible_collections.farfleet.node.plugins.module_utils.history.entries import Entry
 from ansible_collections.farfleet.node.plugins.module_utils.history.events import Event
 
@@ -40,7 +41,9 @@ def read_history(ansible: AnsibleOptions, last: int) -> FleetHistory:
     return FleetHistory(
         {host: NodeHistory.of(each.result) for host, each in answers if each.status == "ok"},
         {
-            host: f"it does not answer ({each.message})" if each.status == "unreachable" else each.message
+            host: f"it does not answer ({each.message}). {CHECK_LOGIN}"
+            if each.status == "unreachable"
+            else str(error_of_task(each.result))
             for host, each in answers
             if each.status != "ok"
         },
