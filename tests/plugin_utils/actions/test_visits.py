@@ -95,8 +95,12 @@ def test_a_damaged_agent_is_named_and_sent_again_but_a_preview_leaves_it(action,
 @pytest.mark.parametrize(
     ("statement", "cause", "remedy"),
     [
-        ("raise KeyError('lost')", "the agent crashed with KeyError: 'lost' (in sitecustomize.py, line 3)", "-vvv"),
-        ("raise MemoryError", "the agent crashed with MemoryError", "Free some memory"),
+        (
+            "raise KeyError('lost')",
+            "farfleet's agent on the node crashed with KeyError: 'lost' (in sitecustomize.py, line 3)",
+            "-vvv",
+        ),
+        ("raise MemoryError", "farfleet's agent on the node crashed with MemoryError", "Free some memory"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "farfleet's agent on the node was killed by SIGKILL", "out-of-memory"),
         ("os.kill(os.getpid(), signal.SIGTERM)", "farfleet's agent on the node was killed by SIGTERM", "journal"),
         ("os._exit(0)", "farfleet's agent on the node exited with status 0 and no result", "-vvv"),

@@ -46,7 +46,7 @@ def test_a_merged_key_may_be_overridden(tmp_path):
         ('{"a":\n"\\ud800"}', "file.json", r"file\.json:2: .* half of a character"),
         ('a: "\\ud800"', "file.yml", r"file\.yml:1: .*invalid Unicode"),
         ("a: 1\nb: \ufffe", "file.yml", r"file\.yml:2: "),
-        ("a: !!bool x", "file.yml", "for a `bool`"),
+        ("a: !!bool x", "file.yml", "as a `bool`"),
         ("a:\n\tb: 1", "file.yml", r"file\.yml:2: a tab is used as indentation"),
         ("a:\n  b: 1\n  \tc: 1", "file.yml", r"file\.yml:3: a tab is used as indentation"),
         ("a:\n\xa0\xa0b: 1", "file.yml", r"file\.yml:2: a no-break"),

@@ -10,7 +10,7 @@ H100 = "H100-80GB"
     ("value", "words"),
     [
         ({"gpus": [{"model": "H100-80G"}]}, "Did you mean H100-80GB?"),
-        ({"gpus": [{"model": H100, "count": 2}], "uuids": ["GPU-1"]}, "it lists 1, and `gpus` has 2"),
+        ({"gpus": [{"model": H100, "count": 2}], "uuids": ["GPU-1"]}, "the number of UUIDs is 1, and `gpus` has 2"),
         ([H100], "farfleet_hardware"),
     ],
 )

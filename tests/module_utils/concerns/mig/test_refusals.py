@@ -50,7 +50,7 @@ def test_a_gpu_is_not_claimed_twice_under_two_names(tmp_path):
 def test_a_missing_gpu_is_reported_with_those_there_are(tmp_path):
     node = make_node(tmp_path, H100)
     message = refused(node, entry(0, 4, enabled=True))["msg"]
-    assert f"no GPU 4. It has: 0 ({node.gpu_uuid(0)}" in message
+    assert f"no GPU 4. Name only GPUs that it has: 0 ({node.gpu_uuid(0)}" in message
 
 
 @pytest.mark.parametrize(

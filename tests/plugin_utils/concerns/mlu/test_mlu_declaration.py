@@ -36,7 +36,10 @@ def test_sound_declarations_have_no_fault_or_warning(options):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (DEFAULT | {"mode": "sriov"}, "went in 2.0.11; it has default, dynamic-smlu, env-share, mim, topology-aware."),
+        (
+            DEFAULT | {"mode": "sriov"},
+            "was removed in 2.0.11; it has default, dynamic-smlu, env-share, mim, topology-aware.",
+        ),
         (hami("2.7.0", plugin_version="1.3.6"), "it has default, env-share, topology-aware, sriov, mlu-share."),
         (hami("2.7.0", plugin_version="2.0.9"), "no mode dynamic-smlu, which needs 2.0.10"),
         (DEFAULT | {"mode": "Dynamic-SMLU"}, "Did you mean dynamic-smlu?"),

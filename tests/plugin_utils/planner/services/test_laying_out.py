@@ -54,8 +54,8 @@ def test_demand_that_does_not_fit_says_what_is_short_and_what_it_would_take():
     [
         (replicas("s", 1, memory_gb=90), "H100-80GB", "no size has 90 GB. The largest has 80 GB; lower"),
         (replicas("s", 1, "1g", memory_gb=30), "H100-80GB", "no size that it asks for has 30 GB.*a larger size"),
-        (replicas("s", 1, "3g"), "A30", "A30 has no 3g. It has 1g.6gb"),
-        (replicas("s", 1, "1g"), "L4/no-mig", "L4 has no 1g. It has whole"),
+        (replicas("s", 1, "3g"), "A30", "A30 has no 3g. Use one of: 1g.6gb"),
+        (replicas("s", 1, "1g"), "L4/no-mig", "L4 has no 1g. Use one of: whole"),
         (replicas("s", 1, "1g.6gb"), [gpu("A30", strategy="none")], "strategy leaves its GPUs only whole"),
         (Service("s", rate=1, throughput={"A31": {"1g": 1}}), "A30", "throughputs for A31, and the GPUs are A30"),
     ],
