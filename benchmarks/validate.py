@@ -1,4 +1,4 @@
-"""Print the table of validation times in docs/gitops.md: `python benchmarks/validate.py`."""
+"""Print the table of validation times in docs/scale.md: `python benchmarks/validate.py`."""
 
 from __future__ import annotations
 

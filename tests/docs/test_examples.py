@@ -90,6 +90,8 @@ def check_entry(key, value):
         assert driver_root({key: value}.get)
     elif key in (ON_FAULT, UNDER_REPAIR):
         assert skips_faults({key: value}.get) or repair_reason({key: value}.get)
+    elif key == "farfleet_hosts":
+        assert isinstance(value, str)
     elif key.startswith("farfleet_"):
         schemas.require_valid(CONCERNS[key.removeprefix("farfleet_")].name, Document(value, key))
     elif key == "group/farfleet.node.converge":
