@@ -39,7 +39,9 @@ def export_work(
     is_slurm = format_name == "sbatch"
     target = Sbatch() if is_slurm else Kubernetes(not no_priorities, mount_dirs)
     if env_values and out:
-        raise click.UsageError("--env-values prints secrets, so it is for a pipe and takes no --out.")
+        raise click.UsageError(
+            "--env-values prints secrets, so it is for a pipe and takes no --out. Leave out one of the two."
+        )
     if ansible.inventory:
         if (workload, gpus, plan) != (None, None, None):
             raise click.UsageError(

@@ -19,5 +19,5 @@ def format_options(formats: Sequence[str]) -> Callable[[Command], Command]:
 
 def chosen_format(formats: Sequence[str], name: str | None, wants_json: bool) -> str:
     if wants_json and name not in (None, "json"):
-        raise click.UsageError(f"--json and --format {name} disagree.")
+        raise click.UsageError(f"--json and --format {name} disagree. Give only one of them.")
     return "json" if wants_json else name or formats[0]

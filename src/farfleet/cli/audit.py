@@ -59,7 +59,7 @@ def command(
     """
     name = chosen_format(FORMATS, name, wants_json)
     if unknown := {tag.strip() for each in (*tags, *skip_tags) for tag in each.split(",")} - {*TAGGED, "all"}:
-        raise click.UsageError(f"There is no tag {', '.join(sorted(unknown))}. The tags are {', '.join(TAGGED)}.")
+        raise click.UsageError(f"There is no tag {', '.join(sorted(unknown))}. Use one of: {', '.join(TAGGED)}.")
     selection = [*(f"--tags={each}" for each in tags), *(f"--skip-tags={each}" for each in skip_tags)]
     with console.spinner("Reading the fleet"):
         report = audit(ansible.with_flags(*selection))

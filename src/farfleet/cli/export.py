@@ -85,7 +85,9 @@ def command(format_name: str, subject: str | None, ansible: AnsibleOptions, **op
     for parameter in click.get_current_context().command.params:
         formats = ONLY_FOR.get(str(parameter.name), [format_name])
         if format_name not in formats and options[str(parameter.name)] not in (None, False):
-            raise click.UsageError(f"{parameter.opts[0]} is for {', '.join(formats)}.")
+            raise click.UsageError(
+                f"{parameter.opts[0]} is for {', '.join(formats)}. Leave it out, or choose such a format."
+            )
     own = {name: value for name, value in options.items() if format_name in ONLY_FOR[name]}
     if format_name in WORK_FORMATS:
         from ._export_work import export_work  # Loads the planner, which a node's export does not need.
@@ -99,7 +101,7 @@ def _export_node(
     format_name: str, host: str | None, ansible: AnsibleOptions, as_json: bool, name: str | None = None
 ) -> None:
     if host and not ansible.inventory:
-        raise click.UsageError("HOST needs -i INVENTORY.")
+        raise click.UsageError("HOST needs -i INVENTORY. Add that, or leave out HOST to describe this machine.")
     node = _remote(ansible, host) if ansible.inventory else _local()
     if node["gpu_error"]:
         remedy = "Export again once `nvidia-smi` lists every GPU on the node."

@@ -32,7 +32,9 @@ def command(
     and run in the foreground; --allow is only for those.
     """
     if allow and ansible.inventory:
-        raise click.UsageError("--allow is for the tasks of `farfleet run`, so it does not go with -i.")
+        raise click.UsageError(
+            "--allow is for the tasks of `farfleet run`, so it does not go with -i. Leave out one of the two."
+        )
     answers = nodes.change("retry", "Queued", tasks, workload, ansible, again=again)
     names = patterns.meant(tasks, answers.task_names) if tasks else None
     runs = [] if ansible.inventory else retrying.due(workload, names, again=again)

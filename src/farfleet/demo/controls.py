@@ -34,7 +34,9 @@ def start_job(name: str, profile: str, gpu: int) -> None:
     devices = [device for each in (row.gpu["instances"] if row.gpu else ()) for device in each["devices"]]
     idle = {device["name"]: device["uuid"] for device in reversed(devices) if not device["processes"]}
     if profile not in idle:
-        raise click.ClickException(f"{row.name} has no idle {profile}. Idle: {', '.join(sorted(idle)) or 'none'}.")
+        raise click.ClickException(
+            f"{row.name} has no idle {profile}. Choose an idle one: {', '.join(sorted(idle)) or 'there is none'}."
+        )
     FLEET.node(name).occupy(gpu, idle[profile], name=JOB)
     story.picture(FLEET.rows(name))
 
@@ -62,13 +64,15 @@ def break_gpu(name: str, gpu: int) -> None:
 def reboot(name: str) -> None:
     """Reboot NODE, which ends its jobs and repairs a broken GPU."""
     if failed := FLEET.node(name).reboot():
-        raise click.ClickException(f"{name} is up, but these units failed: {', '.join(failed)}.")
+        raise click.ClickException(f"{name} is up, but these units failed: {', '.join(failed)}. Run site.yml.")
     story.picture(FLEET.rows(name))
 
 
 def _require_gpu(name: str, gpu: int) -> None:
     if gpu >= GPU_COUNTS[name]:
-        raise click.BadParameter(f"the last GPU of {name} is {GPU_COUNTS[name] - 1}.", param_hint="--gpu")
+        raise click.BadParameter(
+            f"the last GPU of {name} is {GPU_COUNTS[name] - 1}. Give a lower index.", param_hint="--gpu"
+        )
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ class Recorder:
         try:
             yield
             if attempt.shortfall:
-                ending, error = Ending.INCOMPLETE, str(replace(attempt.shortfall, remedy=""))
+                ending, error = Ending.INCOMPLETE, placed(attempt.shortfall.where, attempt.shortfall.cause)
         except BaseException as cause:
             failed = Ending.RESTORED if attempt.is_restored else Ending.NOT_RESTORED
             ending, error = Ending.REBOOT if isinstance(cause, RebootRequired) else failed, cause_of(cause)
