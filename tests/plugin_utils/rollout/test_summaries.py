@@ -37,7 +37,7 @@ def test_a_busy_instance_is_named_where_its_gpu_changes_around_it():
         {"step": replace(DESTROY, occupants=("pid 7 (train.py)",))},
         {"step": replace(DESTROY, needs=(OptIn.RESTART,))},
         {"step": replace(DESTROY, disruption=Disruption.REBOOT)},
-        {"faults": (Refused("a card is missing").failure,)},
+        {"faults": (Refused("a card is missing", remedy="").failure,)},
     ],
 )
 def test_nothing_is_promised_where_the_job_may_end_or_the_change_is_not_made(danger):
