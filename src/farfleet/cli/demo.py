@@ -32,15 +32,13 @@ def command(keep: Path | None, verbose: bool) -> None:
             Tour(SimulatedFleet.create(Path(folder)), verbose).tell()
         story.verbatim("")
         story.say(
-            "To keep the fleet and try your own changes, add `--keep DIR`. For Ansible's own output, add `--verbose`."
-            ' With make: `make demo ARGS="--keep DIR"`.'
+            "To keep the simulated fleet and try your own changes, add `--keep DIR`. To see Ansible's own output, add"
+            ' `--verbose`. With make: `make demo ARGS="--keep DIR"`.'
         )
         return
     if keep.exists() and any(keep.iterdir()):
         raise InvalidInput("this folder is not empty", where=str(keep), remedy="Name a new one.")
-    fleet = SimulatedFleet.create(keep.absolute())
+    fleet = SimulatedFleet.create(keep.absolute(), uses_git=bool(shutil.which("git")))
     Tour(fleet, verbose).tell()
-    if shutil.which("git"):
-        fleet.commit()
     story.verbatim("")
     story.say(f"The simulated fleet is kept. {keep / 'README.md'} says what to try next.")

@@ -30,7 +30,7 @@ def show() -> None:
 def start_job(name: str, profile: str, gpu: int) -> None:
     """Start a job on an idle instance of PROFILE, such as 1g.10gb."""
     _require_gpu(name, gpu)
-    row = next(each for each in FLEET.rows(name) if each.name.endswith(f" {gpu}"))
+    row = FLEET.rows(name)[gpu]
     devices = [device for each in (row.gpu["instances"] if row.gpu else ()) for device in each["devices"]]
     idle = {device["name"]: device["uuid"] for device in reversed(devices) if not device["processes"]}
     if profile not in idle:

@@ -48,6 +48,8 @@ def run_site(folder: Path) -> SiteRun:
         "ANSIBLE_HOME": str(folder / ".nodes/ansible"),
         "ANSIBLE_REMOTE_TMP": str(folder / ".nodes/ansible/remote"),
         "ANSIBLE_NOCOWS": "true",
+        # Ansible does not start in a locale that is not UTF-8, or not installed.
+        "LC_ALL": "C.UTF-8",
     }
     done = subprocess.run(
         [*ansible_command("playbook"), "site.yml"],

@@ -85,7 +85,7 @@ class Tour:
         self._summarise(self._run(failing=[SICK_NODE]).plan)
         story.picture(self.fleet.rows(BUSY_NODE, SICK_NODE))
         _claim(
-            f"{BUSY_NODE} changed, {SICK_NODE} was left alone, and the run exited with an error.",
+            f"{BUSY_NODE} changed, {SICK_NODE} was left alone, and the exit status is not 0.",
             self._layout(BUSY_NODE) == THIRD_LAYOUT,
             bool(self.fleet.node(BUSY_NODE).pids(0)),
             not self.fleet.node(SICK_NODE).calls(),

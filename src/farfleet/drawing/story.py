@@ -13,6 +13,7 @@ from .cards import Described, coloured_bar
 # Prose is hard to read in longer lines.
 WIDEST = 100
 INDENT = "  "
+NO_BREAK = "\N{NO-BREAK SPACE}"
 # Eight letters for each of an H100's memory slices. With a GPU's name, that fits in 80 columns.
 BAR = 64
 
@@ -70,6 +71,10 @@ def _refitted(text: str, width: int) -> Iterator[str]:
             entries.append((lead, words))
     for lead, words in entries:
         first = INDENT + lead
-        yield textwrap.fill(
-            words, width, initial_indent=first, subsequent_indent=" " * (len(first) + 2), break_on_hyphens=False
+        # A count stays with its profile, as in `3 x 1g.10gb`.
+        joined = words.replace(" x ", f"{NO_BREAK}x{NO_BREAK}")
+        following = " " * (len(first) + 2)
+        wrapped = textwrap.fill(
+            joined, width, initial_indent=first, subsequent_indent=following, break_on_hyphens=False
         )
+        yield wrapped.replace(NO_BREAK, " ")

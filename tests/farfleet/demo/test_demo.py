@@ -32,7 +32,7 @@ def simulated(tmp_path):
 
 def test_the_story_fits_a_small_terminal_and_leaves_a_repository(tmp_path):
     folder = tmp_path / "a fleet"
-    environment = {**user_environment(tmp_path), "COLUMNS": "80", "ANSIBLE_INVENTORY": "/the/users/own"}
+    environment = {**user_environment(tmp_path), "COLUMNS": "80", "ANSIBLE_INVENTORY": "none", "LC_ALL": "C"}
     done = subprocess.run(
         ["farfleet", "demo", "--keep", folder.name], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
@@ -108,16 +108,16 @@ def test_the_controls_start_and_end_jobs_and_break_and_repair_cards(simulated, m
     assert "has no idle 3g.40gb" in nodes("start-job gpu-03 3g.40gb")
     assert "the last GPU of gpu-03 is 0" in nodes("break gpu-03 --gpu 1")
     assert "*" not in nodes("end-jobs gpu-03")
-    assert re.search(r"GPU 0 \[.*\n.*GPU 1 x+ does not answer", nodes("break gpu-01 --gpu 1"))
+    assert re.search(r"GPU 0 x+ does not answer x+\n.*GPU 1 \[", nodes("break gpu-01"))
     assert "does not answer" not in nodes("reboot gpu-01")
 
 
 def test_a_summarys_long_lines_are_wrapped_again_beside_their_labels(monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", "60")
-    story.summary(f"a: skipped\n  error  {'word ' * 11}end\n           of it\n         another\n")
+    story.summary(f"a: skipped\n  error  {'word ' * 9}3 x 1g\n           of it\n         another\n")
     assert capsys.readouterr().out.strip("\n").splitlines() == [
         "  a: skipped",
-        "    error  " + " ".join(["word"] * 10),
-        "             word end of it",
+        "    error  " + " ".join(["word"] * 9),
+        "             3 x 1g of it",
         "           another",
     ]

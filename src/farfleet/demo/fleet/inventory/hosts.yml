@@ -1,5 +1,5 @@
 ---
-pool:
+shared:
   hosts:
     gpu-01:
     gpu-02:

@@ -6,5 +6,5 @@ farfleet_hardware:
 # farfleet works out these nodes' layouts from the services and tasks in the manifest.
 farfleet_reconcile:
   workload: workloads/demo.yml
-  pool: pool
+  pool: shared
   plan: plans/demo.json
