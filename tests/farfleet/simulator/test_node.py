@@ -148,11 +148,3 @@ def test_a_folder_in_use_is_refused(tmp_path):
     (tmp_path / "notes").touch()
     with pytest.raises(FileExistsError):
         SimulatedNode.create(tmp_path)
-
-
-def test_the_manuals_example_passes(tmp_path):
-    manual = (Path(__file__).parents[3] / "docs/simulator.md").read_text()
-    names = {}
-    exec(manual.partition("```python")[2].partition("```")[0], names)
-    names["test_enabling_mig_leaves_the_busy_card_alone"](tmp_path)
-    assert SimulatedNode(tmp_path).mode(1) == (True, True)

@@ -1,0 +1,2 @@
+def prepare(stage):
+    """The page makes its own node."""
