@@ -257,7 +257,7 @@ class Session:
                 self.narrator.error(f"A GPU was not given back: {explained(error)} `farfleet cancel` tries again.")
             return
         for gpu in sorted(restored, key=lambda each: each.index):
-            self.narrator.info(f"The mode and layout of {self.labelled(gpu)} are as they were found")
+            self.narrator.info(f"Given back: {self.labelled(gpu)} is as it was found")
 
     def _require_free(self, by_hand: Sequence[Batch]) -> None:
         stored, lent = records.load(self.host), {each.owner: borrowing.loans(each) for each in by_hand}
