@@ -113,7 +113,7 @@ def test_both_failures_are_told_if_the_change_and_the_resuming_fail(node):
 
     result = node.attempt("mig", **PAUSING)
 
-    assert result["error"]["where"] == "GPU 0" and f"{EXPORTER}: paused" in result["msg"]
+    assert result["error"]["where"] == "GPU 0" and f"{EXPORTER}: stopped for a GPU change" in result["msg"]
 
 
 def test_the_watcher_resumes_them_after_a_kill(watched_node):
