@@ -11,6 +11,7 @@ from ._ansible import ansible_options
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 TASK_FILE = click.Path(readable=False, path_type=Path)
+NOT_SIMULATED = "This command does not see runs with --simulate."
 
 gantt = click.option("--gantt", type=FILE, help="Draw the planned and actual times in this .svg or .png file.")
 allow = click.option(

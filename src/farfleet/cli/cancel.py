@@ -26,4 +26,5 @@ def command(tasks: tuple[str, ...], workload: str | None, ansible: AnsibleOption
         earlier.give_up(workload)
     answers.require_all()
     if not answers.affected:
-        click.echo("There was nothing to cancel.", err=True)
+        hint = "" if ansible.inventory else f" {_batches.NOT_SIMULATED}"
+        click.echo(f"There was nothing to cancel.{hint}", err=True)

@@ -50,4 +50,5 @@ def command(
     if not runs and not answers.affected:
         has_run = again and any(is_by_hand(batch.workload) and not batch.profiling for _, batch in answers.batches)
         hint = " To repeat all tasks of a `farfleet run`, give that command again." if has_run else ""
+        hint = hint if ansible.inventory or answers.batches else f" {_batches.NOT_SIMULATED}"
         click.echo(f"There was nothing to retry.{hint}", err=True)

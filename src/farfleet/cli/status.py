@@ -40,7 +40,7 @@ def command(workload: str | None, ansible: AnsibleOptions, as_json: bool, gantt:
     elif found:
         show(status_report(found, len(answers.errors)))
     if not found:
-        hint = "" if ansible.inventory else " For other nodes, give -i. Runs with --simulate are never listed."
+        hint = "" if ansible.inventory else f" For other nodes, give -i. {_batches.NOT_SIMULATED}"
         click.echo(f"No batch was found.{hint}", err=True)
     elif gantt:
         write_gantt(chart_panels([batch for _, batch in found]), gantt)

@@ -34,8 +34,6 @@ def named(text: str) -> list[Gpu]:
     except nvml.NoDriver as error:
         error.remedy += f" {_WITHOUT_GPU}"
         raise
-    if lost := selection.lost_among(snapshot, devices):
-        raise selection.unreadable(lost, "name only the other GPUs")
     if gpus := selection.select(snapshot, devices):
         return gpus
     raise NodeFault("this node has no GPU", remedy=f"Check what `nvidia-smi -L` lists. {_WITHOUT_GPU}")

@@ -49,7 +49,8 @@ class SimulatedMachine(Machine):
         try:
             found = super().gpus(text)
         except NodeFault as error:
-            cause = f"the simulated machine has only GPU {ranges(range(len(self._models)))}"
+            count = len(self._models)
+            cause = f"the simulated machine has only GPU{'s' * (count > 1)} {ranges(range(count))}"
             remedy = f"Name GPUs by those indices or as `all`, or give {OPTION} more of them."
             raise InvalidInput(cause, where=f"GPUS {text!r:.80}", remedy=remedy) from error
         return [gpu if gpu.mig_capable else replace(gpu, model=self._models[gpu.index]) for gpu in found]

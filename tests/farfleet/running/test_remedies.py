@@ -14,7 +14,7 @@ from farfleet.cli import plan
 from farfleet.cli.main import main
 from tests.support.commands import farfleet, manifest
 
-PLAYBOOKS_WORDS = r"become|`allow`|farfleet_\w+|pause_services|\w+_timeout|state: absent"
+PLAYBOOKS_WORDS = r"become|`allow`|farfleet_\w+|pause_services|\w+_timeout|state: absent|`devices`"
 TWO_HALVES = {"gpus": [{"devices": [0], "profiles": {"2g.12gb": 2}}]}
 
 
@@ -40,10 +40,11 @@ def held_with_mig_on(node):
         (lambda node: node.occupy(0), "Let that work finish, or name another GPU. Nothing was changed."),
         (lambda node: node.load_module("nvidia_drm"), "This command never reboots the node."),
         (lambda node: node.configure(driver="no_library"), "add `--simulate A30:1`."),
+        (lambda node: node.lose(0), "To go on without it, name only the other GPUs."),
         (held, "With `--allow gpu_reset`"),
         (held_with_mig_on, "Stop monitoring services"),
     ],
-    ids=["owned", "no-root", "busy", "needs-reboot", "no-driver", "mode-pending", "instance-held"],
+    ids=["owned", "no-root", "busy", "needs-reboot", "no-driver", "lost", "mode-pending", "instance-held"],
 )
 def test_a_refused_run_says_what_to_do_on_the_command_line(node, monkeypatch, prepare, remedy):
     monkeypatch.setattr(nvml_writer.Writer, "attempts", lambda _: iter([None]))

@@ -163,6 +163,19 @@ def test_after_a_failure_the_advice_is_to_repeat_the_command_which_runs_every_ta
     assert Path(LOGS, "true.log").read_text() == "ran\n" * 2
 
 
+def test_the_commands_for_real_runs_say_why_they_find_no_simulated_one(decoys, trace, monkeypatch):
+    tasks = manifest({"name": "a", "seconds": 1, "command": trace.command("a", gate="asked")})
+    command = decoys.start("run", 0, tasks, "--simulate", "A30", "--no-mig")
+    trace.await_start("a")
+    monkeypatch.setenv("FARFLEET_ROOT", str(decoys.node.root))
+
+    answers = [invoke(name) for name in ("status", "cancel", "retry")]
+    trace.open("asked")
+
+    assert "finished; 1 done" in command.communicate()[0]
+    assert all(status == 0 and "does not see runs with --simulate" in text for status, text in answers), answers
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL], ids=lambda n: n.name)
 def test_a_signal_ends_every_process_and_leaves_no_folder(decoys, trace, number):
     daemon = "setsid sleep 600 & echo $! > daemon; " + trace.command("a", gate="never")[2]
@@ -210,7 +223,7 @@ def test_a_card_that_is_being_changed_at_an_error_is_finished_with_on_the_simula
         ("run 0 tasks.yml --simulate=", 1, "--simulate: '' is not MODEL:N"),
         (f"run 0 tasks.yml --simulate A30:{MOST_GPUS},H200", 1, f"--simulate: this is over the limit of {MOST_GPUS}"),
         ("run 0 tasks.yml --simulate A30:2x2", 1, "this command uses one machine"),
-        ("run 0,2 tasks.yml --simulate A30:2", 1, "GPUS '0,2': the simulated machine has only GPU 0"),
+        ("run 0,2 tasks.yml --simulate A30:2", 1, "GPUS '0,2': the simulated machine has only GPUs 0"),
         ("run 0 tasks.yml --simulate A30 --allow takeover", 2, "Leave out --allow"),
         ("run 0 image.yml --simulate A30", 1, "image.yml:3: tasks[0]: task 'b' has an `image`"),
         ("profile 0 tasks.yml --simulate A30 --write", 2, "Leave out --write"),

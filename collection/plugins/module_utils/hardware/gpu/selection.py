@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Union
 
+from ...core.caller import advice
 from ...core.errors import FarfleetError, NodeFault, NoPermission
 from . import catalogue
 from .model import Gpu, GpuSnapshot, LostGpu
@@ -89,7 +90,8 @@ def lost_among(snapshot: GpuSnapshot, devices: Devices, device_filter: Sequence[
     ]
 
 
-def unreadable(lost: Sequence[LostGpu], instead: str = "list only the other GPUs in `devices`") -> FarfleetError:
+def unreadable(lost: Sequence[LostGpu], instead: str | None = None) -> FarfleetError:
+    instead = instead or advice(playbook="list only the other GPUs in `devices`", command="name only the other GPUs")
     first, *others = lost
     cause = "; ".join([first.failure.cause, *(f"{card}: {card.failure.cause}" for card in others)])
     if first.failure.kind == NoPermission.kind:
