@@ -86,7 +86,7 @@ def test_the_hosts_of_one_pool_cannot_name_different_plan_files():
     declare("n1", "p.json", pool="gpus")
     declare("n2", "q.json", pool="gpus")
     (error,) = found()
-    assert error.startswith("inventory/host_vars/n2.yml:2: farfleet_reconcile.plan: this differs from what n1 asks")
+    assert error.startswith("inventory/host_vars/n2.yml:2: farfleet_reconcile.plan: this differs from what n1 declares")
 
 
 def test_the_hosts_of_one_pool_agree_once_their_values_are_converted():

@@ -67,7 +67,7 @@ def test_a_static_workload_must_fit_on_the_hosts_that_are_not_under_repair(write
 @pytest.mark.parametrize(
     ("own", "words"),
     [
-        (POOL + "  min_gain: 0.5\n", "n2.yml:6: farfleet_reconcile.min_gain: this differs from what n1 asks"),
+        (POOL + "  min_gain: 0.5\n", "n2.yml:6: farfleet_reconcile.min_gain: this differs from what n1 declares"),
         ("farfleet_reconcile:\n", "would not take part"),
         ("farfleet_pull: {repository: /srv/git}\n", "committed plan, and there is none"),
         (POOL + "  devices: [0, 7]\n", "n2.yml:6: farfleet_reconcile.devices[1]: there is no GPU 7"),
