@@ -6,11 +6,8 @@ from hypothesis import HealthCheck, settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
-
-
-def pytest_collection_finish():
-    """The modules and the collected tests stay to the end, so the garbage collector need not search them again."""
-    gc.freeze()
+# With thousands of tests collected, each search for garbage is long. Python's default is 700.
+gc.set_threshold(10_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,7 +1,5 @@
 """A simulated node with a container engine, driven through the container_runtime module."""
 
-import contextlib
-import io
 import json
 import os
 import signal
@@ -13,7 +11,8 @@ from ansible_collections.farfleet.node.plugins.module_utils import agent
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
 from ansible_collections.farfleet.node.plugins.module_utils.core.request import Request
 from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
-from farfleet.simulator import engines, programs, systemd, toml_text
+from farfleet.simulator import engines, systemd, toml_text
+from tests.support.stand_ins import is_stand_in, run_in_process
 
 DAEMON_JSON = "/etc/docker/daemon.json"
 CONFIG_TOML = "/etc/containerd/config.toml"
@@ -68,12 +67,7 @@ class Site:
 
         def run(argv, **options):
             self.commands.append(list(argv))
-            launcher = self.node.folder / "bin" / argv[0]
-            if launcher.is_symlink() or not launcher.exists() or b"simulator.programs" not in launcher.read_bytes():
-                return really_run(argv, **options)
-            with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
-                status = programs.run(argv[0], list(argv[1:]))
-            return subprocess.CompletedProcess(argv, status, out.getvalue(), err.getvalue())
+            return run_in_process(argv) if is_stand_in(self.node, argv[0]) else really_run(argv, **options)
 
         monkeypatch.setattr(subprocess, "run", run)
 

@@ -11,6 +11,7 @@ from ansible_collections.farfleet.node.plugins.module_utils.core.request import 
 from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
 from ansible_collections.farfleet.node.plugins.module_utils.transport import bundle
 from farfleet.simulator import SimulatedNode
+from tests.support.stand_ins import run_systemctl_in_process
 
 
 class ManagedNode(SimulatedNode):
@@ -48,7 +49,7 @@ def compiled_agent(tmp_path_factory):
 
 
 @pytest.fixture
-def start(tmp_path, compiled_agent):
+def start(tmp_path, compiled_agent, monkeypatch):
     """Create a node and activate it. It has the agent's files, which are slow to compile, and no current agent."""
     with ExitStack() as stack:
 
@@ -56,6 +57,7 @@ def start(tmp_path, compiled_agent):
             node = ManagedNode.create(tmp_path / "node", gpus, **options)
             home = node.path(bundle.INSTALLED_AGENT).with_name(compiled_agent.name)
             shutil.copytree(compiled_agent, home, copy_function=os.link)
+            run_systemctl_in_process(node, monkeypatch)
             return stack.enter_context(node.activate())
 
         yield start_node
