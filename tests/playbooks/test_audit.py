@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from farfleet.simulator import GpuSpec
 
 HALVES = ["3g.40gb@0", "3g.40gb@4"]
@@ -15,6 +17,7 @@ def files_of(fleet):
     }
 
 
+@pytest.mark.new_nodes
 def test_each_host_is_sorted_whatever_is_wrong_with_the_others(fleet):
     def add(name, gpu, declaration, **options):
         return fleet.add(name, [gpu], variables={"farfleet_mig": declaration}, systemd=False, cores=1, **options)

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import pytest
 import yaml
 
 from farfleet.simulator import GpuSpec, daemons, engines
@@ -14,6 +15,7 @@ NVIDIA_DEFAULT = (
 )
 
 
+@pytest.mark.new_nodes
 def test_a_capture_says_what_it_found_and_its_clone_changes_nothing(fleet):
     split = fleet.add("split", [GpuSpec("H100-80GB", layout=LAYOUT), "H100-80GB", "L4"], cores=1)
     split.occupy(0, LAYOUT[0])

@@ -3,9 +3,12 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
+
 from ansible_collections.farfleet.node.plugins.module_utils.transport import bundle
 
 
+@pytest.mark.new_nodes
 def test_a_new_node_is_read_and_changed_and_an_agent_is_replaced_within_one_run(fleet):
     node = fleet.add("a", ["A30"])
     # Named in ansible.cfg, where Mitogen itself would not look.

@@ -31,6 +31,7 @@ def assert_placed_once(fleet, run):
         assert fleet.nodes[task["host"]].uuids(task["gpu"])[task["placement"]] == task["uuid"]
 
 
+@pytest.mark.new_nodes
 def test_site_previews_converges_and_then_changes_nothing(pool):
     pool.declare("batch", farfleet_reconcile={**DECLARATION, "plan": "plans/batch.json"})
     plan_file = pool.folder / "plans/batch.json"

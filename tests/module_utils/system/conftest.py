@@ -1,5 +1,4 @@
 import os
-import shutil
 import signal
 from contextlib import ExitStack
 
@@ -9,8 +8,8 @@ from ansible_collections.farfleet.node.plugins.module_utils import agent
 from ansible_collections.farfleet.node.plugins.module_utils.core.host import Host
 from ansible_collections.farfleet.node.plugins.module_utils.core.request import Request
 from ansible_collections.farfleet.node.plugins.module_utils.core.steps import Policy
-from ansible_collections.farfleet.node.plugins.module_utils.transport import bundle
 from farfleet.simulator import SimulatedNode
+from tests.support.agents import give_agent
 from tests.support.stand_ins import run_systemctl_in_process
 
 
@@ -41,13 +40,6 @@ class ManagedNode(SimulatedNode):
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
 
 
-@pytest.fixture(scope="session")
-def compiled_agent(tmp_path_factory):
-    host = Host(tmp_path_factory.mktemp("agent"), read_only=False)
-    bundle.install(host)
-    return host.path(bundle.INSTALLED_AGENT).resolve()
-
-
 @pytest.fixture
 def start(tmp_path, compiled_agent, monkeypatch):
     """Create a node and activate it. It has the agent's files, which are slow to compile, and no current agent."""
@@ -55,8 +47,7 @@ def start(tmp_path, compiled_agent, monkeypatch):
 
         def start_node(*gpus, **options):
             node = ManagedNode.create(tmp_path / "node", gpus, **options)
-            home = node.path(bundle.INSTALLED_AGENT).with_name(compiled_agent.name)
-            shutil.copytree(compiled_agent, home, copy_function=os.link)
+            give_agent(node, compiled_agent)
             run_systemctl_in_process(node, monkeypatch)
             return stack.enter_context(node.activate())
 
