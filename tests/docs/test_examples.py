@@ -24,6 +24,7 @@ from docs import write_reference
 from farfleet.cli.main import cli
 from farfleet.validation.hosts import KNOWN_VARIABLES
 from tests.support.fleet import CHECKOUT
+from tests.support.transcripts import Command, steps
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 ROLES = sorted(CHECKOUT.glob("roles/*"))
@@ -41,6 +42,7 @@ SCHEMA_OF = {
     "scheduler_config": "scheduler_config",
 }
 COMMON_OPTIONS = {"declaration", *POLICY_OPTIONS}
+WITHOUT_EXAMPLE = {"architecture.md", "glossary.md", "reference.md", "testing.md"}
 # The agent's Python package, and a variable that `farfleet export` passes to Ansible.
 NOT_FOR_USERS = {"farfleet_agent", "farfleet_survey_manifest_to"}
 
@@ -55,6 +57,11 @@ def prose(page):
 
 def headings(page):
     return re.findall(r"^#+ (.*)", prose(page), re.M)
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings(page)}
 
 
 def blocks(language):
@@ -151,6 +158,33 @@ def test_a_roles_readme_names_its_variables_and_results(role):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_name_headings_that_exist(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", prose(page))
+    missing = [f"{path}#{name}" for path, name in links if name not in anchors(page.parent / (path or page.name))]
+    assert missing == []
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "testing.md"], ids=lambda page: page.name)
+def test_only_one_page_says_what_is_tested(page):
+    assert [heading for heading in headings(page) if re.search(r"\btest(ed|ing)\b", heading, re.I)] == []
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "reference.md"], ids=lambda page: page.name)
+def test_output_is_shown_only_where_it_is_replayed(page):
+    """A plain block may be a file that the example saves. The replay does not see an indented `console` block."""
+    found = re.findall(r"^(<!-- save: \S+ -->\s+)?( *```\w*)\n(.*?)^ *```$", page.read_text(), re.M | re.S)
+    assert [
+        text for saved, fence, text in found if not saved and re.fullmatch(r" *```(text)?| +```console", fence)
+    ] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_has_a_replayed_example_unless_it_is_for_looking_up(page):
+    has_example = any(isinstance(step, Command) and step.shown for step in steps(page.read_text()))
+    assert has_example or page.name in WITHOUT_EXAMPLE
 
 
 def test_the_readme_lists_every_page():
