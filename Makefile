@@ -11,10 +11,13 @@ ANSIBLE_TESTS ?= $(addprefix tests/playbooks/,test_rolling_commands.py test_audi
 	tests/plugin_utils/kubernetes/test_kubeconfig.py::test_a_server_is_trusted_as_by_kubectl \
 	tests/plugin_utils/ansible_adapter tests/farfleet/validation/test_validate.py \
 	tests/farfleet/validation/test_pools.py tests/docs/test_attributes.py
-# These have targets of their own. `make test` leaves out exactly these, so no test is in no target.
+# These two have targets of their own. `test` and `test-slow` divide all the rest, so every test is in a target.
 INSTALL_TESTS = tests/packaging
 MANUAL_TESTS = tests/docs/test_outputs.py
-ON_ALL_CORES = --numprocesses auto --dist worksteal
+OTHER_TESTS = $(addprefix --ignore=,$(INSTALL_TESTS) $(MANUAL_TESTS))
+# One more than there are cores, since tests also wait for their tasks.
+WORKERS ?= $(shell expr $$(nproc) + 1)
+ON_ALL_CORES = --numprocesses $(WORKERS) --dist worksteal
 DIST = dist
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # The tests start thousands of Pythons; each would compile the same files again.
@@ -22,7 +25,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # With this set, a node's Python reads each module from its standard input a byte at a time.
 unexport PYTHONUNBUFFERED
 
-.PHONY: demo test test-installs test-manual test-node test-ansible test-ansible-release test-galaxy test-system
+.PHONY: demo test test-slow test-installs test-manual test-node test-ansible test-ansible-release test-galaxy test-system
 .PHONY: lint reference collection sanity-ignores constraints
 
 # Takes the command's flags, as in `make demo ARGS=--verbose`.
@@ -30,7 +33,10 @@ demo: .venv/product
 	@.venv/bin/farfleet demo $(ARGS)
 
 test: .venv/dev
-	pytest $(ON_ALL_CORES) $(addprefix --ignore=,$(INSTALL_TESTS) $(MANUAL_TESTS))
+	pytest $(ON_ALL_CORES) $(OTHER_TESTS) -m 'not slow'
+
+test-slow: .venv/dev
+	pytest $(ON_ALL_CORES) $(OTHER_TESTS) -m slow
 
 test-installs: .venv/dev
 	pytest $(ON_ALL_CORES) $(INSTALL_TESTS)

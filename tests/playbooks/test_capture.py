@@ -15,6 +15,7 @@ NVIDIA_DEFAULT = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.new_nodes
 def test_a_capture_says_what_it_found_and_its_clone_changes_nothing(fleet):
     split = fleet.add("split", [GpuSpec("H100-80GB", layout=LAYOUT), "H100-80GB", "L4"], cores=1)

@@ -2,11 +2,14 @@
 
 import json
 
+import pytest
+
 from tests.support.mig import H100, converged, entry
 
 WHOLE = ["7g.80gb@0"]
 
 
+@pytest.mark.slow
 def test_a_missing_card_stops_its_node_and_a_dropped_layout_is_named(fleet):
     hardware = {"gpus": [{"model": H100, "count": "3"}]}
     declared = {"gpus": [entry(0, placements=WHOLE)]}

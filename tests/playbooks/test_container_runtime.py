@@ -1,6 +1,9 @@
+import pytest
+
 from tests.support.runtime import CONFIG_TOML, SPECIFICATION, Site, actions, site_config
 
 
+@pytest.mark.slow
 def test_site_converges_containerd_and_lists_the_new_instances(fleet):
     variables = {
         "farfleet_mig": {"gpus": [{"devices": "all", "profiles": {"2g.12gb": 2}}]},

@@ -2,7 +2,10 @@
 
 import json
 
+import pytest
 
+
+@pytest.mark.slow
 def test_options_are_converted_in_a_task_in_variables_and_ad_hoc(fleet):
     node = fleet.add("gpu-01", ["A30"], systemd=False)
     halves = {"devices": 0, "profiles": {"2g.12gb": "{{ 1 + 1 }}"}}

@@ -1,6 +1,7 @@
 import json
 import subprocess
 
+import pytest
 from ansible.parsing.vault import VaultLib, VaultSecret
 
 from farfleet.simulator import GpuSpec
@@ -8,6 +9,7 @@ from farfleet.simulator import GpuSpec
 HALVES = ["3g.40gb@0", "3g.40gb@4"]
 
 
+@pytest.mark.slow
 def test_a_typed_vault_password_and_an_opt_in_reach_the_audit_and_the_run(fleet):
     scheduler = {"name": "other", "drain_command": ["true"], "resume_command": ["true"]}
     node = fleet.add("a", [GpuSpec("H100-80GB", layout=HALVES)], variables={"farfleet_scheduler": scheduler}, cores=1)

@@ -6,6 +6,8 @@ import os
 import re
 import shutil
 
+import pytest
+
 from ansible_collections.farfleet.node.plugins.plugin_utils.actions.origins import commit_of
 from farfleet.simulator import GpuSpec
 
@@ -21,6 +23,7 @@ def commit(fleet):
     return done.stdout.strip()
 
 
+@pytest.mark.slow
 def test_a_run_is_one_event_with_its_user_and_commit(fleet):
     fleet.environment.pop("SUDO_USER", None)
     quarters = GpuSpec("A30", layout=[f"1g.6gb@{slot}" for slot in range(4)])

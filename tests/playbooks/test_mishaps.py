@@ -1,5 +1,7 @@
 """site.yml gets past what goes wrong after the survey, or outside farfleet, and tells it as it was."""
 
+import pytest
+
 from farfleet.simulator import GpuSpec
 
 WHOLE, HALVES = ["4g.24gb@0"], ["2g.12gb@0", "2g.12gb@2"]
@@ -11,6 +13,7 @@ test "$1" != slow || until grep -q 'resume quick' "$0"; do sleep 0.1; done
 """
 
 
+@pytest.mark.slow
 def test_hosts_that_are_out_of_step_oddly_named_shut_or_newly_sick_cost_no_other_its_change(fleet):
     for name in ("shut", "quick", "slow", "late", "odd"):
         fleet.add(name, [GpuSpec("A30", layout=WHOLE)], systemd=False)

@@ -8,6 +8,7 @@ import pytest
 from ansible_collections.farfleet.node.plugins.module_utils.transport import bundle
 
 
+@pytest.mark.slow
 @pytest.mark.new_nodes
 def test_a_new_node_is_read_and_changed_and_an_agent_is_replaced_within_one_run(fleet):
     node = fleet.add("a", ["A30"])

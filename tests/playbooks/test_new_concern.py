@@ -53,6 +53,7 @@ ROLE = [{"name": "Set the fans", "farfleet.node.fans": {"declaration": "{{ farfl
 ENTRY = '        Concern("fans", module="fans", role="fans"),\n'
 
 
+@pytest.mark.slow
 @pytest.mark.new_nodes
 def test_two_folders_a_schema_a_role_and_a_registry_entry_make_a_concern(fleet):
     home = "collections/ansible_collections/farfleet/node"

@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from farfleet.simulator import GpuSpec, daemons
 
 SMALL = [f"1g.10gb@{start}" for start in range(7)]
@@ -13,6 +15,7 @@ def plan_in(output):
     return re.search(r"(?s)when\] \*+\n(.*?)\nok: ", output)[1]
 
 
+@pytest.mark.slow
 def test_the_plan_is_in_words_and_the_same_in_check_mode_and_a_refusal_is_short(fleet):
     for name in "ab":
         node = fleet.add(name, [GpuSpec("H100-80GB", layout=SMALL)] * 4, systemd=False)

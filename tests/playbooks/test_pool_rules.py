@@ -6,6 +6,7 @@ WORKLOAD = {"version": 1, "tasks": [{"name": "a", "seconds": {"4g": 10}}]}
 TASK = {"farfleet.node.reconcile": {"declaration": "{{ farfleet_reconcile }}"}, "check_mode": True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second", "cause"),
     [

@@ -58,6 +58,7 @@ class Repository:
         return record, systemd.journal(self.node.root)[seen:]
 
 
+@pytest.mark.slow
 def test_a_node_follows_its_repository(fleet):
     node = fleet.add("n1", ["A30", "A30"], groups=["pool"], cores=1)
     other = fleet.add("n2", ["A30"], groups=["pool"], cores=1, systemd=False)
@@ -133,6 +134,7 @@ def test_a_node_follows_its_repository(fleet):
     assert (events[1].origin.commit, events[-1].origin.commit) == (good, reverted)
 
 
+@pytest.mark.slow
 def test_a_pull_starts_a_batch_without_waiting_and_the_audit_calls_that_clean(fleet):
     declaration = {"workload": "night.yml", "mode": "run", "effort": 0.05}
     node = fleet.add("n1", ["A30"], variables={"farfleet_reconcile": declaration}, systemd=False, cores=1)

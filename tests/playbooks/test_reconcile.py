@@ -54,6 +54,7 @@ def test_site_previews_converges_and_then_changes_nothing(pool):
     assert pool.mutations() == {}
 
 
+@pytest.mark.slow
 def test_a_plain_task_plans_the_whole_pool_in_batches_of_one(pool):
     task = {"farfleet.node.reconcile": {**DECLARATION, "devices": "{{ own_gpus }}"}}
     for host in pool.nodes:
@@ -65,6 +66,7 @@ def test_a_plain_task_plans_the_whole_pool_in_batches_of_one(pool):
     assert pool.mutations() == {}
 
 
+@pytest.mark.slow
 def test_an_unreachable_host_keeps_the_share_in_the_plan_file(pool):
     pool.declare("batch", farfleet_reconcile={**DECLARATION, "plan": "batch.json"})
     pool.site()
@@ -90,6 +92,7 @@ def test_the_role_goes_on_around_a_sick_host_and_one_under_repair(pool):
     assert (sorted(task["name"] for task in results["a"]["tasks"]), "driver" in results["c"]["msg"]) == (NAMES, True)
 
 
+@pytest.mark.slow
 def test_a_workload_takes_the_gpus_that_mig_leaves_and_gives_them_back(fleet):
     mig = {"gpus": [{"devices": [0], "profiles": {"4g.24gb": 1}}]}
     reconcile = {"workload": {"version": 1, "tasks": TASKS[1:]}, "effort": 0.05}
@@ -141,6 +144,7 @@ def test_every_hosts_fault_is_reported_and_no_host_changes(fleet):
     assert fleet.mutations() == {}
 
 
+@pytest.mark.slow
 def test_the_command_makes_the_plan_that_reconcile_would(pool):
     pool.declare("batch", farfleet_reconcile={**DECLARATION, "plan": "batch.json"})
     pool.declare("c", farfleet_under_repair=True)

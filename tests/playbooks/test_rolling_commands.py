@@ -1,5 +1,7 @@
 """site.yml rolls a change through nodes that are drained by the operator's own commands."""
 
+import pytest
+
 from farfleet.simulator import GpuSpec
 
 WHOLE, HALVES = ["4g.24gb@0"], ["2g.12gb@0", "2g.12gb@2"]
@@ -40,6 +42,7 @@ def test_nodes_are_drained_one_at_a_time_until_one_fails(fleet):
     assert "farfleet.node/mig-2g.12gb=2\n" in fleet.nodes["empty"].path(FEATURE_FILE).read_text()
 
 
+@pytest.mark.slow
 def test_with_skip_a_drain_that_times_out_stops_no_other_node_but_a_failed_change_does(fleet):
     for name in ("working", "stuck", "idle", "faulty", "last"):
         node = fleet.add(name, [GpuSpec("A30", layout=WHOLE), "A30"], systemd=False)

@@ -55,6 +55,7 @@ def test_patterns_and_running_again_go_by_all_hosts_of_the_play(fleet, trace):
     assert run.changed == []
 
 
+@pytest.mark.slow
 def test_site_yml_profiles_on_opt_in_and_the_command_line_follows_and_cancels(fleet, trace):
     declaration = {"workload": "night.yml", "mode": "run", "profile": True, "wait": False, "effort": 0.05}
     node = fleet.add("a", ["A30"], variables={"farfleet_reconcile": declaration}, systemd=False)

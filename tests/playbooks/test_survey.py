@@ -1,8 +1,11 @@
 """What the survey finds reaches those who need it."""
 
+import pytest
+
 HALVES = {"gpus": [{"devices": "all", "profiles": {"2g.12gb": 2}}]}
 
 
+@pytest.mark.slow
 def test_a_refusal_stops_the_run_though_its_pool_has_yet_to_be_profiled(fleet):
     declared = {"workload": "work.yml", "profile": True, "effort": 0.05}
     node = fleet.add("a", ["A30"], variables={"farfleet_reconcile": declared}, systemd=False)

@@ -1,5 +1,6 @@
 """Tags select concerns."""
 
+import pytest
 import yaml
 
 from farfleet.simulator import GpuSpec
@@ -10,6 +11,7 @@ MIG = {"gpus": [{"devices": [0], "profiles": {"2g.12gb": 2}}]}
 WORKLOAD = {"version": 1, "name": "night", "tasks": [{"name": "t", "seconds": {"4g": 5}}]}
 
 
+@pytest.mark.slow
 def test_each_tag_selects_its_concern_and_no_other(fleet):
     node = fleet.add("a", [GpuSpec("A30", layout=["4g.24gb@0"]), "A30"], systemd=False)
     reconcile = {"workload": WORKLOAD, "effort": 0.05}

@@ -1,8 +1,11 @@
 """Two runs of site.yml that overlap, through the real Ansible."""
 
+import pytest
+
 from tests.support.batches import Trace
 
 
+@pytest.mark.slow
 def test_a_run_stops_if_another_has_run_the_pool_since_its_survey(fleet):
     trace = Trace(fleet.folder)
     for host in "ab":

@@ -11,6 +11,7 @@ def printed(fleet, display_ok_hosts):
     return " ".join(done.stderr.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("display_ok_hosts", ["false", "true"])
 def test_a_warning_about_a_node_is_shown_once(fleet, display_ok_hosts):
     layout = {"gpus": [{"devices": "all", "enabled": True}]}

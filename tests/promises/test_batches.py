@@ -131,6 +131,7 @@ def shape(node):
     return keys, [document["version"] for document in documents.values()]
 
 
+@pytest.mark.slow
 def test_a_runner_that_is_still_at_work_keeps_its_batch_and_can_read_a_new_plan(fleet, restore, sleeper):
     node = restore("mid-batch")
     put_in_place_of(node, events(node)[0]["runner"], sleeper)

@@ -61,6 +61,7 @@ def test_the_pull_service_pulls_with_the_stored_settings(upgrade):
     assert json.loads(node.path("/var/lib/farfleet/pull/last.json").read_text())["applied"] == commit
 
 
+@pytest.mark.slow
 def test_absent_puts_back_what_the_release_found(fleet, restore, tmp_path):
     restore("converged")
     untouched = Fleet(tmp_path / "untouched")

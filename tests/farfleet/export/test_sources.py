@@ -155,6 +155,7 @@ def test_a_pool_gives_its_manifest_each_hosts_strategy_and_its_common_taints(fle
     assert fleet.mutations() == {}
 
 
+@pytest.mark.slow
 def test_a_pool_keeps_its_older_slurm_types_and_is_refused_in_run_mode(fleet):
     node = fleet.add("n1", [GpuSpec("H20")], cores=1)
     node.path("/etc/slurm").mkdir()

@@ -37,6 +37,7 @@ def sicken(node, code="UNKNOWN", call="GetHandleByIndex", gpu=0):
     node.inject(code, call=call, gpu=gpu, times=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", ESSENTIAL + OTHERS)
 def test_any_code_from_any_query_leaves_the_other_card_as_it_reads(tmp_path, call):
     node = make_node(tmp_path, SPLIT, "A30")

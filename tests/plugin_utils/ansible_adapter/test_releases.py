@@ -21,6 +21,7 @@ def test_only_a_release_after_the_newest_tested_one_is_warned_of(monkeypatch, la
     assert (f"tested up to ansible-core {NEWEST}" in warning, f"<{major}.{minor + 1}'" in warning) == (warns, warns)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", ["ansible playbook own.yml", "farfleet validate inventory.yml vars.yml", "farfleet audit"]
 )

@@ -63,6 +63,7 @@ def plan_or_discard(tasks, gpus, options):
         assume(False)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(seeds)
 def test_a_timed_plan_is_valid_and_no_worse_than_far_or_static(random):
@@ -76,6 +77,7 @@ def test_a_timed_plan_is_valid_and_no_worse_than_far_or_static(random):
     assert far.lower_bound - SLACK <= plan.makespan <= min(far.makespan, plan.makespans.static or math.inf) + SLACK
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(seeds)
 def test_a_static_plan_is_valid_and_survives_json(random):
@@ -120,6 +122,7 @@ def test_a_plan_for_fixed_gpus_changes_nothing_and_exists_when_every_task_fits(r
         assert all(each.destroy_at is None for gpu in plan.gpus for each in gpu.instances)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("static", [False, True])
 @settings(max_examples=40)
 @given(seeds)

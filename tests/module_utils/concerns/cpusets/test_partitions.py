@@ -224,6 +224,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.slow
 def test_after_a_kill_at_any_point_the_next_run_converges_and_boot_restores_a_verified_layout(node, monkeypatch):
     earlier = [{"name": "a", "cpus": "1"}, {"name": "b", "cpus": "2"}, {"name": "d", "cpus": "4"}]
     later = [{"name": "a", "cpus": "2"}, {"name": "b", "cpus": "1"}, {"name": "c", "cpus": "4"}]
@@ -267,6 +268,7 @@ def declarations(draw):
     ]
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(declarations(), min_size=2, max_size=3), st.booleans())
 def test_any_declaration_can_follow_any_other(tmp_path_factory, history, busy):

@@ -62,6 +62,7 @@ def test_a_failure_at_each_call_restores_the_earlier_layout(tmp_path, nth, after
     scene.assert_next_run_converges()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
 @pytest.mark.parametrize("nth", range(1, MUTATING_CALLS + 1))
 def test_after_a_kill_at_each_call_the_next_run_converges_and_absent_still_undoes_it(tmp_path, nth, after):

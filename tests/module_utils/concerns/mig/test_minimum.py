@@ -87,6 +87,7 @@ def test_the_card_has_the_known_number_of_full_layouts():
     assert (len(full_layouts(BASIC)), len(full_layouts(PLAIN))) == (19, 78)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["profiles", "placements"])
 def test_each_pair_of_full_layouts_on_a_simulated_card(tmp_path, form):
     node, totals = make_node(tmp_path, []), Counter()

@@ -65,6 +65,7 @@ def test_others_are_named_and_can_be_moved_aside(pool, name):
     finish(pool)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [f"{BATCH}/tasks.json", f"{STATE}/workloads.json", f"{STATE}/gpus.json"])
 def test_no_null_or_missing_field_is_believed(pool, name):
     path = pool.path(name)

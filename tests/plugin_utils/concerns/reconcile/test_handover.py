@@ -96,6 +96,7 @@ def shares(node):
     return [share["workload"] for share in json.loads(path.read_text())["shares"]] if path.exists() else []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mig", "reconcile", "owners"),
     [

@@ -33,6 +33,7 @@ def filed(decision, folder, has_file=True):
     return plan_file.read(folder / "plan.json") if has_file else None
 
 
+@pytest.mark.slow
 @with_and_without_file
 def test_a_sick_host_keeps_its_layout_and_the_others_go_on(pool, tmp_path, has_file):
     first, _ = pool.converge(serial_tasks(12))
@@ -98,6 +99,7 @@ def test_a_workload_that_needs_the_marked_host_is_refused(tmp_path):
         pool.plan([{"name": "big", "memory_gb": 60, "seconds": {"7g": 5, "4g": 5}}], marked=["b"])
 
 
+@pytest.mark.slow
 @with_and_without_file
 @pytest.mark.parametrize("state", ["sick", "under repair"])
 def test_a_sidelined_hosts_tasks_run_once_and_new_ones_go_to_the_others(batch, tmp_path, has_file, state):

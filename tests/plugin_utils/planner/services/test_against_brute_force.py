@@ -40,6 +40,7 @@ def random_service(random, name, scale=1):
     return rated(name, random.randint(10, 40 * scale), throughput, one_size=random.random() < 0.5, spare=spare)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_the_aims_are_met_in_order(seed):
     random, outcomes = Random(seed), set()

@@ -45,6 +45,7 @@ def run_until_killed(night, write, torn):
     return bool(status)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("torn", [True, False], ids=["halfway", "just-after"])
 def test_sigkill_at_every_journal_write_in_turn(tmp_path, torn):
     for write in count(1):
