@@ -37,11 +37,12 @@ from ansible_collections.farfleet.node.plugins.plugin_utils.inputs.tables import
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.estimates import estimates_for
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.gpu_list import parse_gpu_list
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.guesses import with_guesses
-from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import PlanOptions
+from ansible_collections.farfleet.node.plugins.plugin_utils.planner.inputs import Delays, PlanOptions
 from ansible_collections.farfleet.node.plugins.plugin_utils.planner.planning import make_plan
 from farfleet.simulator import SimulatedNode
 
 SIGMA, JITTER = 0.3, 0.1
+INSTANT = Delays(1e-4, 1e-4)
 NODE = Case({"H100-80GB": 8}, 200)
 CASES = [
     Case({"A100-40GB": 8}, 60),
@@ -80,6 +81,9 @@ class Workload:
     def generated(cls, case, cache=None):
         name = f"{case.gpu_option}, {case.tasks} {case.scaling} {case.spread}"
         return cls(name, case.gpus, case.manifest()["tasks"], cache)
+
+    def drop_delays(self):
+        self.gpus = [replace(gpu, delays={each.name: INSTANT for each in gpu.model.profiles}) for gpu in self.gpus]
 
     def plan(self, tasks):
         key = repr([[(task.name, task.seconds) for task in tasks], self.gpus])
@@ -210,6 +214,7 @@ def main():
     parser.add_argument("--only", nargs="+", help="the names of the cases to take from those files")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--no-delays", action="store_true", help="create and destroy instances at once")
     parser.add_argument("--seconds", type=float, default=90, help="the planned length of a real batch")
     parser.add_argument("--cache", type=Path, help="a folder to keep plans in; empty it when the planner changes")
     arguments = parser.parse_args()
@@ -232,6 +237,9 @@ def main():
             "untimed": (untimed, ["Unrelated tasks", "A sweep"]),
         }[arguments.mode]
         workloads = workloads or [Workload.generated(case, cache) for case in CASES]
+        if arguments.no_delays:
+            for workload in workloads:
+                workload.drop_delays()
         table(headings, ((each.name, measure(each, seeds)) for each in workloads))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +26,7 @@ def models_of(assignment: Assignment, estimates: Estimates) -> dict[str, str]:
 
 def reserved_in(assignment: Assignment) -> list[Place]:
     """Return the instances that the plan leaves to services and to other work."""
-    return [gpu.place_of(each) for gpu in assignment.gpus for each in gpu.instances if math.isinf(each.ready_at)]
+    return [gpu.place_of(each) for gpu in assignment.gpus for each in gpu.reserved]
 
 
 def completed(estimates: Estimates, progress: Progress) -> Estimates:
