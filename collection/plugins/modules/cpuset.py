@@ -64,7 +64,7 @@ kubelet:
     settings: {description: "Keys for the KubeletConfiguration, with your own entries kept.", type: dict}
     flags: {description: The same settings as the kubelet's flags., type: list, elements: str}
     file: {description: The file in which the settings take effect. Null where the kubelet has only flags., type: str}
-    order: {description: The steps that resolve the conflicts, in a safe order., type: list, elements: str}
+    order: {description: "The steps that resolve the conflicts, in a safe order.", type: list, elements: str}
     system_slice:
       description: The property of C(system.slice) that would keep daemons off the pods' CPUs. farfleet does not set it.
       type: dict

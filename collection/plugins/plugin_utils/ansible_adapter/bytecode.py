@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 
-from ansible.utils.collection_loader import AnsibleCollectionConfig
+from ansible.utils.collection_loader import AnsibleCollectionConfig  # type: ignore[attr-defined]
 
 _PLUGINS = __name__.partition(".plugin_utils.")[0]
 # The plugins themselves are left to Ansible, and so are the folders.
