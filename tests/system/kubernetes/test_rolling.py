@@ -230,8 +230,9 @@ def test_a_budget_that_never_allows_eviction_stops_the_run_with_every_node_in_se
 def test_with_skip_idle_nodes_go_first_and_one_that_cannot_be_drained_or_has_no_node_holds_up_no_other(cluster, fleet):
     build(cluster, fleet, [WHOLE] * 2)
     fleet.add("gpu-3", [GpuSpec("A30", layout=WHOLE)], groups=["gpus"], systemd=False)
-    cluster.add_node("idle", {PLUGIN_LABEL: "true"})
+    # The device plugin starts as soon as the Node exists, and then reads the cards.
     fleet.add("idle", [GpuSpec("A30", layout=WHOLE)], groups=["gpus"], systemd=False)
+    cluster.add_node("idle", {PLUGIN_LABEL: "true"})
     cluster.wait_until(lambda: offer_of(cluster, "idle"))
     add_pod(cluster, "unmanaged", "gpu-1")
     fleet.declare("gpus", farfleet_on_fault="skip")
