@@ -4,7 +4,6 @@ A scene's folder has `project/`, the controller's files; `nodes/NAME/`, the file
 and `nodes/NAME.json`, the rest of that node: its cards, kernel files, links and file modes.
 """
 
-import getpass
 import json
 import os
 from pathlib import Path
@@ -16,8 +15,8 @@ from tests.promises.machines import write
 RELEASES = sorted((Path(__file__).parent / "releases").glob("*"))
 # Single files in the formats that no release has yet, laid out as in a release.
 UNRELEASED = Path(__file__).parent / "unreleased"
-# These stand for the project's folder, which holds the simulated nodes, and for the user who ran Ansible.
-PROJECT, LOGIN = "@PROJECT@", '"login": "@USER@"'
+# These stand for the project's folder, which holds the simulated nodes, and for the user who runs the tests.
+PROJECT, LOGIN = "@PROJECT@", '"login": "0"'
 AGENTS = "var/lib/farfleet/agent"
 EARLIER_AGENT = "released"
 SIMULATED = ("sys/", "proc/", "dev/", "run/simulator/", "var/lib/simulator/")
@@ -48,11 +47,11 @@ def written_files(fleet):
 
 
 def portable(fleet, text):
-    return text.replace(str(fleet.folder), PROJECT).replace(f'"login": "{getpass.getuser()}"', LOGIN)
+    return text.replace(str(fleet.folder), PROJECT).replace(f'"login": "{os.geteuid()}"', LOGIN)
 
 
 def local(fleet, text):
-    return text.replace(PROJECT, str(fleet.folder)).replace(LOGIN, f'"login": "{getpass.getuser()}"')
+    return text.replace(PROJECT, str(fleet.folder)).replace(LOGIN, f'"login": "{os.geteuid()}"')
 
 
 def save(fleet, untouched, scene):

@@ -50,7 +50,9 @@ class ShellAction:
     def at_start(self, code):
         """Have each of the node's Pythons run some code first."""
         [packages] = self.node.folder.glob("lib/*/site-packages")
-        (packages / "sitecustomize.py").write_text(f"import os, signal, sys\n{code}\n")
+        (packages / "at_start.py").write_text(f"import os, signal, sys\n{code}\n")
+        # Debian's Python has a sitecustomize of its own, which would hide one here.
+        (packages / "at_start.pth").write_text("import at_start\n")
 
     def in_agent(self, statement):
         """Run a statement in the agent's process as it turns to the GPUs."""
@@ -97,7 +99,7 @@ def test_a_damaged_agent_is_named_and_sent_again_but_a_preview_leaves_it(action,
     [
         (
             "raise KeyError('lost')",
-            "farfleet's agent on the node crashed with KeyError: 'lost' (in sitecustomize.py, line 3)",
+            "farfleet's agent on the node crashed with KeyError: 'lost' (in at_start.py, line 3)",
             "-vvv",
         ),
         ("raise MemoryError", "farfleet's agent on the node crashed with MemoryError", "Free some memory"),

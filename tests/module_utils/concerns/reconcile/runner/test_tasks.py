@@ -58,7 +58,7 @@ def test_each_name_has_a_harmless_file_name_of_its_own(one, other):
 
 def test_a_task_runs_as_whoever_logged_in_or_is_refused_without_root(night, monkeypatch):
     if os.geteuid():
-        assert "only root can run a task as nobody" in night.hand_over(ONE, {"a": {"user": "nobody"}})["msg"]
+        assert "only root can run a task as root" in night.hand_over(ONE, {"a": {"user": "root"}})["msg"]
         return
     monkeypatch.setenv("SUDO_USER", "nobody")
     monkeypatch.setenv("SUDO_COMMAND", "what become ran")
