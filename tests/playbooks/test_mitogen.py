@@ -23,7 +23,7 @@ def test_a_new_node_is_read_and_changed_and_an_agent_is_replaced_within_one_run(
     tasks = [
         {"farfleet.node.node_info": {}},
         {"farfleet.node.mig": halves},
-        {"ansible.builtin.raw": f"cd {current.parent} && mv {bundle.digest()} earlier && ln -sfn earlier current"},
+        {"ansible.builtin.shell": f"cd {current.parent} && mv {bundle.digest()} earlier && ln -sfn earlier current"},
         {"farfleet.node.mig": whole},
     ]
 
