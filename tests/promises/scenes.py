@@ -6,6 +6,7 @@ and `nodes/NAME.json`, the rest of that node: its cards, kernel files, links and
 
 import json
 import os
+import re
 from pathlib import Path
 
 from farfleet.simulator import systemd
@@ -47,7 +48,8 @@ def written_files(fleet):
 
 
 def portable(fleet, text):
-    return text.replace(str(fleet.folder), PROJECT).replace(f'"login": "{os.geteuid()}"', LOGIN)
+    # A login is stored as a name or as a number, depending on how the user became root.
+    return re.sub(r'"login": "[^"]+"', LOGIN, text.replace(str(fleet.folder), PROJECT))
 
 
 def local(fleet, text):
