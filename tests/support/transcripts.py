@@ -1,7 +1,7 @@
 """Replays a page's `console` blocks in order, and compares what they print with what the page shows.
 
-A page's scene, `tests/docs/scenes/PAGE.py`, has `prepare(stage)`, which makes the nodes and files that the page takes
-for granted. It may have `VARYING`, patterns of text that differs from run to run, such as a duration.
+A page's scene, `tests/docs/scenes/PAGE.py`, may have `prepare(stage)`, which makes the nodes and files that the page
+takes for granted, and `VARYING`, patterns of text that differs from run to run, such as a duration.
 
 In a block, a line that is only `...` stands for any number of lines. A comment before a block says more:
 
@@ -78,6 +78,8 @@ class Stage(ExitStack):
         self.home, self.folder, self.nodes = home, home / "fleet", {}
         self.folder.mkdir()
         self.environment = {**user_environment(home), "COLUMNS": "110", "ANSIBLE_REMOTE_TMP": str(home / "tmp")}
+        # Tasks would run as that user, who cannot write in this folder.
+        self.environment.pop("SUDO_USER", None)
 
     def write(self, path, text):
         file = self.folder / path
@@ -123,7 +125,8 @@ def replay(page, scene, home):
     """Return each command whose output is not as the page shows it, with its real output."""
     wrong = []
     with Stage(home) as stage:
-        scene.prepare(stage)
+        if hasattr(scene, "prepare"):
+            scene.prepare(stage)
         for step in steps(page):
             if isinstance(step, Event):
                 getattr(scene, step.name)(stage)

@@ -5,7 +5,6 @@ VARYING = (STAMP, TOOK, r"(?<=done; )planned .*")
 
 
 def prepare(stage):
-    stage.environment.pop("SUDO_USER", None)
     stage.write("kernels.txt", "gaussian   kernels/gaussian   run\npathfinder kernels/pathfinder run\n")
     for name in ("gaussian", "pathfinder"):
         stage.write(f"kernels/{name}/run", "sleep 0.2\n")

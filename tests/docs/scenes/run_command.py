@@ -6,6 +6,5 @@ VARYING = (STAMP, ACTUAL, TOOK, r"(?:^Planning: .*\n)*^GPU(?= 0 \(A30\))")
 
 
 def prepare(stage):
-    stage.environment.pop("SUDO_USER", None)
     stage.environment["COLUMNS"] = "90"
     stage.write("tasks.yml", (CHECKOUT / "examples/anywhere/tasks.yml").read_text())

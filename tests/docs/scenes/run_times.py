@@ -8,6 +8,5 @@ timeout 60 sh -c 'until [ -e started-1 ] && [ -e started-2 ]; do sleep 0.05; don
 
 
 def prepare(stage):
-    stage.environment.pop("SUDO_USER", None)
     stand_in_for_this_machine(stage, ["A30"])
     stage.write("train.sh", TRAIN)
