@@ -103,6 +103,14 @@ def test_with_wrong_estimates_a_batch_ends_sooner_than_under_its_plan():
     assert geometric_mean(ratios) < 0.98
 
 
+def test_while_tasks_keep_to_their_estimates_the_expected_end_allows_for_no_late_merge():
+    tasks = [*(Task(f"t{at}", {"": {"1g": 100.0}}) for at in range(4)), Task("large", {"": {"4g": 10.0}})]
+    plan, node = node_for(tasks, gpus_of("A30"))
+    node.slots.sort(key=lambda slot: slot.place.span)
+
+    assert decision.time_left(node.situation()) == pytest.approx(plan.makespan, rel=0.01)
+
+
 @pytest.mark.parametrize("count", [40, 200])
 def test_no_task_waits_for_one_that_hangs(count):
     tasks = [Task(f"t{at:03}", {"": {"1g": 10.0}}) for at in range(count)]

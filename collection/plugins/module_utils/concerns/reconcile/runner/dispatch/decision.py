@@ -23,16 +23,20 @@ from .forecast import (
     is_overdue,
     seconds_left,
 )
-from .timetable import Floor, Job, Timetable, earliest_deadline, laid_out, replayed
+from .timetable import Floor, Job, Timetable, earliest_deadline, laid_out, replayed, variance_of
 
 # Only so many tasks are laid out at once, the longest, so that a long queue takes no longer to decide.
 TASKS_PER_LANE, FEWEST_TASKS = 3, 64
 # The timetables that are tried: a factor for the earliest deadline, and the `bulk` and `haste` of `laid_out`.
-TRIALS = ((1.1, 0.5, 1), (1.0, 0.0, 3), (1.25, 1.0, 1), (1.2, 0.0, 0.4), (1.0, 1.0, 10), (1.4, 0.5, 1))
+# Each adds the most to those before it, so a long queue loses little by trying only the first.
+TRIALS = (
+    *((1.1, 0.5, 1), (1.0, 0.0, 3), (0.9, 0.5, 3), (1.2, 1.0, 10), (1.2, 2.0, 3), (0.9, 1.0, 10)),
+    *((1.4, 1.0, 3), (1.1, -0.5, 3), (1.0, -0.5, 10), (1.1, 2.0, 10), (1.2, 1.0, 3), (0.9, 0.0, 10)),
+)
 # Trials stop once they have booked this many tasks.
-MOST_BOOKINGS = 180
+MOST_BOOKINGS = 240
 # The part of the remaining time that a new order must save.
-LEAST_GAIN = 0.02
+LEAST_GAIN = 0.01
 SHORTEST_REVIEW = 0.2
 
 
@@ -105,7 +109,7 @@ def time_left(situation: Situation) -> float:
     outlook = _Outlook(situation)
     floor, running = outlook.floor, max(outlook.left.values(), default=0.0)
     if outlook.is_on_plan and not outlook.displaced:
-        return max(running, outlook.in_force().end)
+        return max(running, outlook.in_force(job._replace(spread=0.0) for job in outlook.jobs.values()).end)
     timetable = outlook.best_timetable()
     booked = {each.job.name for each in timetable.bookings}
     rest = sum(min(floor.work(job)) for name, job in outlook.jobs.items() if name not in booked)
@@ -161,8 +165,9 @@ class _Outlook:
         floor = Floor({gpu: self._offered(gpu, model) for gpu, model in situation.models.items()}, situation.cores)
         for place in situation.instances:
             floor.stand(place)
-        for name, place, _ in situation.running:
-            floor.occupy(place, self.left[name], situation.cpus.get(name, 0))
+        for name, place, ran in situation.running:
+            variance = 0.0 if self.is_on_plan else variance_of(ran + self.left[name], self.forecast.spread(name))
+            floor.occupy(place, self.left[name], variance, situation.cpus.get(name, 0))
         return floor
 
     def _offered(self, gpu: str, model: str) -> list[tuple[Place, Kind, Size]]:
@@ -242,15 +247,15 @@ class _Outlook:
                 jobs[name] = Job(name, times, forecast.spread(name), min(situation.cpus.get(name, 0), situation.cores))
         return jobs
 
-    def in_force(self) -> Timetable:
-        slots, spots = self._situation.slots, self.floor.spots
-        return replayed(self.floor, ((self.jobs[name], spots[slot.place]) for slot in slots for name in slot.queue))
+    def in_force(self, jobs: Iterable[Job]) -> Timetable:
+        slots, spots, named = self._situation.slots, self.floor.spots, {job.name: job for job in jobs}
+        return replayed(self.floor, ((named[name], spots[slot.place]) for slot in slots for name in slot.queue))
 
     def best_timetable(self) -> Timetable:
         floor, jobs = self.floor, list(self.jobs.values())
         if not jobs:
             return Timetable(floor)
-        in_force = None if self.displaced or len(jobs) > self._horizon else self.in_force()
+        in_force = None if self.displaced or len(jobs) > self._horizon else self.in_force(jobs)
         if len(jobs) > self._horizon:
             jobs.sort(key=lambda job: (job.name in self.displaced, min(floor.work(job))), reverse=True)
             jobs = jobs[: max(self._horizon, len(self.displaced))]

@@ -17,10 +17,12 @@ Observation = tuple[str, Kind, float]
 Group = tuple[Optional[str], bool]
 # A task keeps to its estimate if it is off by no more than this part of it, plus these seconds for starting up.
 TOLERANCE, STARTUP = 0.05, 0.5
+# Past this multiple of its estimate a task may hang, so it is expected to run on for as long as it has been past it.
+HUNG_AFTER = 1.5
 # A spread is the standard deviation of the logarithm of a task's true time.
 LEAST_SPREAD, MOST_SPREAD = 0.02, 1.0
 # How many finished tasks the assumed spread weighs as much as.
-SPREAD_WEIGHT = 0.5
+SPREAD_WEIGHT = 2.0
 # Shorter times are raised to this, or a search for a deadline might never end.
 SHORTEST = 1e-6
 
@@ -64,13 +66,13 @@ def is_overdue(estimate: float, elapsed: float) -> bool:
 
 
 def seconds_left(estimate: float, elapsed: float, spread: float) -> float:
-    """Return how much longer a running task should take. One that is far overdue runs on for as long again."""
+    """Return how much longer a running task should take. One that is far overdue runs on for about as long again."""
     if estimate <= 0 or elapsed <= 0:
         return max(estimate, elapsed)
     # The mean of a log-normal time, given that it is over `elapsed`.
     out = min(math.log(elapsed / estimate) / spread + spread / 2, 5.0)
     mean = estimate * math.erfc((out - spread) / math.sqrt(2)) / math.erfc(out / math.sqrt(2))
-    return max(mean - elapsed, elapsed - estimate)
+    return max(mean - elapsed, elapsed - HUNG_AFTER * estimate)
 
 
 class Forecast:

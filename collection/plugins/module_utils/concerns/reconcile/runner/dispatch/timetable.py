@@ -20,6 +20,10 @@ from .forecast import Kind
 OWN_DOUBT, START_DOUBT = 0.85, 0.1
 # Larger instances insure against no wider spread than this, since they would cost more than they save.
 MOST_HEDGED = 0.35
+# The scale of a logistic distribution whose standard deviation is 1.
+LOGISTIC_SCALE = math.sqrt(3) / math.pi
+# The part of a start's variance that reaches the task's end. Later decisions even out the rest.
+CARRIED_VARIANCE = 0.3
 
 
 class Spot(NamedTuple):
@@ -80,6 +84,8 @@ class Floor:
             for kind in range(len(self.kinds))
         ]
         self.free = [0.0] * len(self.lanes)
+        # The variance of the time at which each lane is free.
+        self.variances = [0.0] * len(self.lanes)
         self.standing: list[Place | None] = [None] * len(self.lanes)
         self.cores_free = [0.0] * cores
         # For conflicts that lanes do not show: over media engines, or with an instance that is at no spot.
@@ -90,13 +96,13 @@ class Floor:
         for lane in self.spots[place].lanes if place in self.spots else ():
             self.standing[lane] = place
 
-    def occupy(self, place: Place, seconds: float, cores: int) -> None:
+    def occupy(self, place: Place, seconds: float, variance: float, cores: int) -> None:
         own = self.by_gpu.get(place.gpu, [])
         for spot in [own[at] for at in self.spots[place].rivals] if place in self.spots else own:
             if spot.place.overlaps(place):
                 self.not_before[spot.place] = max(self.not_before.get(spot.place, 0.0), seconds)
                 if place.start <= spot.place.start < place.start + place.span:
-                    self.free[spot.lanes[0]] = seconds
+                    self.free[spot.lanes[0]], self.variances[spot.lanes[0]] = seconds, variance
         self.cores_free = sorted([*self.cores_free[cores:], *[seconds] * min(cores, len(self.cores_free))])
 
     def work(self, job: Job) -> list[float]:
@@ -113,7 +119,7 @@ class Timetable:
     def __init__(self, floor: Floor) -> None:
         self.floor = floor
         self.bookings: list[Booking] = []
-        self._free, self._standing = list(floor.free), list(floor.standing)
+        self._free, self._variances, self._standing = list(floor.free), list(floor.variances), list(floor.standing)
         self._cores_free, self._not_before = list(floor.cores_free), dict(floor.not_before)
 
     @property
@@ -124,10 +130,26 @@ class Timetable:
         """Return when a job could start on the spot, and for how long its lanes would be idle, added up."""
         first, stop = spot.lanes.start, spot.lanes.stop
         free = self._free[first:stop]
-        start = max(self._not_before.get(spot.place, 0.0), *free)
+        start = max(self._not_before.get(spot.place, 0.0), self._all_free(spot.lanes)[0])
         if self._standing[first:stop].count(spot.place) < len(free):
             start += spot.setup
         return start, start * len(free) - sum(free)
+
+    def _all_free(self, lanes: range) -> tuple[float, float]:
+        """Return the mean and variance of the time when the last of the lanes is free.
+
+        The last of several uncertain ends is on average later than each of them, so merging instances costs time.
+        """
+        mean, variance = self._free[lanes[0]], self._variances[lanes[0]]
+        for lane in lanes[1:]:
+            free, own = self._free[lane], self._variances[lane]
+            if own and variance and self._standing[lane] != self._standing[lane - 1]:
+                doubt = LOGISTIC_SCALE * math.sqrt(variance + own)
+                is_last = (1 + math.tanh((free - mean) / doubt / 2)) / 2
+                mean, variance = mean + _overrun(free - mean, doubt), variance + is_last * (own - variance)
+            elif free > mean:
+                mean, variance = free, own
+        return mean, variance
 
     def cores_ready(self, job: Job) -> float:
         return self._cores_free[job.cores - 1] if job.cores else 0.0
@@ -135,8 +157,9 @@ class Timetable:
     def book(self, job: Job, spot: Spot, *, with_cores: bool = True) -> None:
         start = max(self.offer(spot)[0], self.cores_ready(job) if with_cores else 0.0)
         end = start + job.times[spot.kind]
+        variance = variance_of(job.times[spot.kind], job.spread) + CARRIED_VARIANCE * self._all_free(spot.lanes)[1]
         for lane in spot.lanes:
-            self._free[lane], self._standing[lane] = end, spot.place
+            self._free[lane], self._variances[lane], self._standing[lane] = end, variance, spot.place
         if self.floor.has_media:
             own = self.floor.by_gpu[spot.place.gpu]
             self._not_before.update((own[at].place, end) for at in spot.rivals)
@@ -194,8 +217,8 @@ def earliest_deadline(floor: Floor, jobs: Sequence[Job]) -> float:
 def laid_out(floor: Floor, jobs: Sequence[Job], deadline: float, bulk: float, haste: float) -> Timetable:
     """Book each job where its work, the idle time that it causes and its likely overrun of the deadline are least.
 
-    Long jobs go first. With a `bulk` of 1 their size counts as much as their length, and with 0 not at all.
-    `haste` is the weight of the overrun.
+    Long jobs go first. With a `bulk` of 1 their size counts as much as their length, with 0 not at all, and below 0
+    small ones go before large ones. `haste` is the weight of the overrun.
     """
     timetable, soonest, lanes = Timetable(floor), min(floor.free), len(floor.free)
 
@@ -239,6 +262,10 @@ def laid_out(floor: Floor, jobs: Sequence[Job], deadline: float, bulk: float, ha
 @lru_cache(maxsize=64)
 def _rivals(places: tuple[Place, ...]) -> list[tuple[int, ...]]:
     return [tuple(at for at, other in enumerate(places) if place.overlaps(other)) for place in places]
+
+
+def variance_of(seconds: float, spread: float) -> float:
+    return (min(spread, MOST_HEDGED) * seconds) ** 2
 
 
 def _doubt(job: Job, start: float, seconds: float) -> float:
