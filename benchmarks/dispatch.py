@@ -6,7 +6,8 @@
 wrong    Each task's true times are its estimates times one log-normal factor, with sigma 0.3. Makespans are divided
          by that of a plan made from the true times.
 true     The estimates are right, but each task takes up to 0.1 s more to start.
-untimed  The tasks have no times. The baseline is one queue, in the manifest's order, over 1g instances.
+untimed  The tasks have no times. The baseline is one queue over 1g instances. It takes the tasks in the order that
+         they were dispatched, since it is luck whether a long one comes last.
 real     As `wrong`, with 200 real processes under `farfleet run` on 8 simulated H100s.
 latency  As `real`, with 2,056 tasks. It prints the processor time of the runner's decisions.
 
@@ -147,7 +148,9 @@ def untimed(workload, seeds):
         ratios = []
         for tasks, sweep in ((true, None), (alike, "sweep")):
             guessed = with_guesses([Task(task.name, sweep=sweep) for task in tasks], workload.gpus)
-            ratios.append(workload.node(workload.plan(guessed), guessed, tasks).run() / queued(workload, tasks))
+            node = workload.node(workload.plan(guessed), guessed, tasks)
+            took, starts = node.run(), {span.name: span.start for span in node.ended}
+            ratios.append(took / queued(workload, sorted(tasks, key=lambda task: starts[task.name])))
         yield ratios
 
 

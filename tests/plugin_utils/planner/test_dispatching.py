@@ -158,6 +158,29 @@ def test_a_guessed_speed_up_is_not_relied_on_while_tasks_are_waiting():
     assert replace(node, true_seconds=lambda *_: 100.0).run() < 305
 
 
+@pytest.mark.parametrize(("cards", "count"), [(1, 81), (4, 17)])
+def test_guessed_tasks_do_not_begin_on_the_large_instances_of_their_plan(cards, count):
+    gpus = gpus_of(*["A30"] * cards)
+    tasks = with_guesses([Task(f"t{at}") for at in range(count)], gpus)
+    plan = make_plan(tasks, gpus, PlanOptions())
+    assert any(gpu.instances[0].profile != "1g.6gb" for gpu in plan.gpus)
+    node = VirtualNode(plan.gpus, estimates_for(tasks, gpus), lambda *_: 100.0)
+
+    node.run()
+
+    assert {span.place.profile for span in node.ended if span.start < 50} == {"1g.6gb"}
+
+
+def test_a_task_with_a_far_longer_figure_than_the_others_still_gets_a_large_instance():
+    gpus = gpus_of("A30", "A30")
+    tasks = [Task("long", rough_seconds=2000), *(Task(f"t{at}", rough_seconds=100) for at in range(12))]
+    _, node = node_for(with_guesses(tasks, gpus), gpus)
+
+    node.run()
+
+    assert next(span.place.profile for span in node.ended if span.name == "long") == "4g.24gb"
+
+
 def test_tasks_that_take_no_time_are_placed_too():
     gpus = gpus_of("A30")
     _, node = node_for(with_guesses([Task(f"t{at}", rough_seconds=1e-8) for at in range(9)], gpus), gpus)

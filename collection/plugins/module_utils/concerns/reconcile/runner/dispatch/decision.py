@@ -229,23 +229,35 @@ class _Outlook:
         unclaimed = set(idle)
         for slot in situation.slots:
             lanes = floor.spots[slot.place].lanes
-            if unclaimed.issuperset(lanes) and not floor.not_before.get(slot.place):
+            if unclaimed.issuperset(lanes) and not floor.not_before.get(slot.place) and not self._is_oversized(slot):
                 idle.difference_update(lanes)
             unclaimed.difference_update(lanes)
         return not idle
 
+    def _is_lone_guess(self, name: str) -> bool:
+        """A large instance may be wasted on such a task. In a sweep, it at least shows how the others scale."""
+        estimate = self._situation.estimates.tasks[name]
+        return estimate.is_guess and not estimate.sweep
+
+    def _is_oversized(self, slot: TaskSlot) -> bool:
+        """True if the slot's next task is a lone guess, and would be less work on another size."""
+        if not slot.queue or not self._is_lone_guess(slot.queue[0]) or slot.place not in self.floor.spots:
+            return False
+        works = self.floor.work(self._job(slot.queue[0]))
+        return works[self.floor.spots[slot.place].kind] > min(works)
+
     @cached_property
     def jobs(self) -> dict[str, Job]:
         """The queued tasks that can run somewhere. One that needs more cores than there are fails as it starts."""
-        situation, forecast, kinds = self._situation, self.forecast, self.floor.kinds
-        jobs = {}
-        for name in (name for slot in situation.slots for name in slot.queue):
-            times = forecast.times(name, kinds)
-            if closed := self._outgrown.get(name):
-                times = [math.inf if kind in closed else each for kind, each in zip(kinds, times)]
-            if min(times, default=math.inf) < math.inf:
-                jobs[name] = Job(name, times, forecast.spread(name), min(situation.cpus.get(name, 0), situation.cores))
-        return jobs
+        jobs = (self._job(name) for slot in self._situation.slots for name in slot.queue)
+        return {job.name: job for job in jobs if min(job.times, default=math.inf) < math.inf}
+
+    def _job(self, name: str) -> Job:
+        situation, kinds = self._situation, self.floor.kinds
+        times = self.forecast.times(name, kinds)
+        if closed := self._outgrown.get(name):
+            times = [math.inf if kind in closed else each for kind, each in zip(kinds, times)]
+        return Job(name, times, self.forecast.spread(name), min(situation.cpus.get(name, 0), situation.cores))
 
     def in_force(self, jobs: Iterable[Job]) -> Timetable:
         slots, spots, named = self._situation.slots, self.floor.spots, {job.name: job for job in jobs}
@@ -262,8 +274,14 @@ class _Outlook:
         deadline = earliest_deadline(floor, jobs)
         trials = TRIALS[: max(MOST_BOOKINGS // len(jobs), 1)]
         found = [laid_out(floor, jobs, deadline * factor, *weights) for factor, *weights in trials]
+        favourite = in_force
+        if any(map(self._is_oversized, self._situation.slots)):
+            # Such a size must earn its place, against a timetable without any.
+            frugal = [floor.at_least_work(job) if self._is_lone_guess(job.name) else job for job in jobs]
+            favourite = laid_out(floor, frugal, deadline, bulk=0, haste=1)
+            found += [in_force] if in_force else []
         rating, best = min(((each.rating(), each) for each in found), key=lambda pair: pair[0])
-        return in_force if in_force and in_force.rating() * (1 - LEAST_GAIN) <= rating else best
+        return favourite if favourite and favourite.rating() * (1 - LEAST_GAIN) <= rating else best
 
 
 def _slots_of(timetable: Timetable) -> list[TaskSlot]:
