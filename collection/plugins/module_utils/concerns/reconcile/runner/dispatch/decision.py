@@ -28,7 +28,7 @@ from .timetable import Floor, Job, Timetable, earliest_deadline, laid_out, repla
 # Only so many tasks are laid out at once, the longest, so that a long queue takes no longer to decide.
 TASKS_PER_LANE, FEWEST_TASKS = 3, 64
 # The timetables that are tried: a factor for the earliest deadline, and the `bulk` and `haste` of `laid_out`.
-# Each adds the most to those before it, so a long queue loses little by trying only the first.
+# A long queue tries only the first few, so the most useful come first.
 TRIALS = (
     *((1.1, 0.5, 1), (1.0, 0.0, 3), (0.9, 0.5, 3), (1.2, 1.0, 10), (1.2, 2.0, 3), (0.9, 1.0, 10)),
     *((1.4, 1.0, 3), (1.1, -0.5, 3), (1.0, -0.5, 10), (1.1, 2.0, 10), (1.2, 1.0, 3), (0.9, 0.0, 10)),
@@ -277,7 +277,7 @@ class _Outlook:
         favourite = in_force
         if any(map(self._is_oversized, self._situation.slots)):
             # Such a size must earn its place, against a timetable without any.
-            frugal = [floor.at_least_work(job) if self._is_lone_guess(job.name) else job for job in jobs]
+            frugal = [floor.on_cheapest_kinds(job) if self._is_lone_guess(job.name) else job for job in jobs]
             favourite = laid_out(floor, frugal, deadline, bulk=0, haste=1)
             found += [in_force] if in_force else []
         rating, best = min(((each.rating(), each) for each in found), key=lambda pair: pair[0])

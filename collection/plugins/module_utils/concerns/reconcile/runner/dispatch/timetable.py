@@ -112,7 +112,7 @@ class Floor:
         least = job.cores / len(self.cores_free)
         return [seconds * max(share, least) for seconds, share in zip(job.times, self.shares)]
 
-    def at_least_work(self, job: Job) -> Job:
+    def on_cheapest_kinds(self, job: Job) -> Job:
         """Return the job, able to run only on the kinds where its work is least."""
         least = min(works := self.work(job))
         return job._replace(times=[seconds if work == least else math.inf for seconds, work in zip(job.times, works)])
